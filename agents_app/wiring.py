@@ -8,7 +8,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from .alarms import actions, firing
 from .alarms.checks import check_declarations
-from .engine import kinds, sweep, transitions, wakeups
+from .engine import kinds, pruning, sweep, transitions, wakeups
 from .fibers.definition import FIBER
 from .fibers.kind import FiberKind
 from .mcp import streams as mcp_streams
@@ -34,8 +34,8 @@ def connect() -> None:
     calls.approval_listeners[:] = [announcing.approval_requested]
     sweep.duties[:] = [firing.sweep, deliveries.Pruner()]
     sweep.chores[:] = [
-        sweep.expire_logs,
-        sweep.prune_incidents,
+        pruning.expire_logs,
+        pruning.prune_incidents,
         retention.expire_runs,
         retention.expire_conversations,
         retention.expire_unused,

@@ -13,6 +13,7 @@ from django.db.models import Func, QuerySet, TextField, Value
 from agents_app.cleaning import to_json
 from agents_app.conf import conf
 from agents_app.models import LogBatch, Run, Status
+from agents_app.models.fields import Encoded
 from agents_app.models.prepared import Rows, prepared
 from agents_app.models.statements import insert, together
 
@@ -55,17 +56,16 @@ class Change:
         return stored + self.entries
 
     def save(self) -> None:
-        run, start = self.run, self.run.log_length
+        run, start, text = self.run, self.run.log_length, to_json(self.entries)
         with together() as changed:
             if self.entries:
                 self.set(log_length=start + len(self.entries))
-                insert(LogBatch(run_id=run.id, end=run.log_length, entries=self.entries))
+                insert(LogBatch(run_id=run.id, end=run.log_length, entries=Encoded(text)))
             if self._fields:
                 changed.append(self._as_locked.update(**self._fields))
         if self._fields and not any(changed):
             raise RuntimeError(f"Run {run.id} changed while it was locked.")
         if self.entries:
-            text = to_json(self.entries)
             transaction.on_commit(partial(self.tail.add, start, run.log_length, text))
             # While it runs, more is about to follow, and one message can carry both.
             publish_on_commit(log_news(run, start, text), soon=run.status == Status.RUNNING)

@@ -18,6 +18,8 @@ from .lease import Interrupted, Lease, LeaseLost
 logger = logging.getLogger(__name__)
 
 MAX_DEPLOY_PAUSE = 10
+# From one miss to the next a run waits, may be queued by an event, and is claimed.
+TRANSITIONS_BETWEEN_MISSES = 3
 
 
 def execute(lease: Lease) -> None:
@@ -56,8 +58,9 @@ def _attempt(lease: Lease) -> Interrupted | Failure | NotDeployed | None:
 def _await_deploy(change: Change, missing: NotDeployed) -> None:
     checkpoint, now = change.run.checkpoint, time.time()
     # Only an unbroken series of misses counts: any attempt in between raises the epoch further.
-    since, epoch = checkpoint.get("undeployed", (now, 0))
-    since = since if change.run.epoch <= epoch + 3 else now
+    since, last_miss = checkpoint.get("undeployed", (now, 0))
+    if change.run.epoch - last_miss > TRANSITIONS_BETWEEN_MISSES:
+        since = now
     if now - since >= conf.DEPLOY_WAIT:
         transitions.fail(change, Failure(str(missing), "setup", "setup"))
         return

@@ -10,7 +10,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from agents_app.conf import conf
-from agents_app.models import Attempt, Cause, Incident, LogBatch, Outcome, Run, Worker
+from agents_app.models import Cause, Run, Worker
 from agents_app.models.prepared import prepared
 
 from . import incidents, recovery, transitions
@@ -90,41 +90,6 @@ def remind() -> bool:
             run.remind_at = now + min(max(waited, MIN_REMINDER_GAP), MAX_REMINDER_GAP)
         Run.objects.bulk_update(runs, ["remind_at"])
     return len(runs) == BATCH
-
-
-def expire_logs() -> bool:
-    """Delete the logs of runs that ended a while ago. Returns whether there may be more."""
-    expired = Run.objects.filter(log_expires_at__lte=timezone.now())
-    run_ids = list(expired.values_list("id", flat=True)[:BATCH])
-    if run_ids:
-        with transaction.atomic():
-            run_ids = [
-                row[0]
-                for row in locked(
-                    expired.filter(pk__in=run_ids).values_list("id"), skip_locked=True
-                )
-            ]
-            LogBatch.objects.filter(run__in=run_ids).delete()
-            Run.objects.filter(pk__in=run_ids).update(log_expires_at=None)
-    return len(run_ids) == BATCH
-
-
-def prune_incidents() -> bool:
-    """Close incidents that outlived their run, and delete old ones. Returns whether more remain."""
-    now = timezone.now()
-    abandoned = Incident.objects.filter(closed_at=None, run__ended_at__isnull=False)
-    if incident_ids := list(abandoned.values_list("id", flat=True)[:BATCH]):
-        closing = {"outcome": Outcome.SKIPPED}
-        Attempt.objects.filter(incident__in=incident_ids, ended_at=None).update(
-            ended_at=now, **closing
-        )
-        Incident.objects.filter(pk__in=incident_ids).update(
-            closed_at=now, reason="abandoned", **closing
-        )
-    old = Incident.objects.filter(closed_at__lt=now - timedelta(seconds=conf.INCIDENT_RETENTION))
-    if incident_ids := list(old.values_list("id", flat=True)[:BATCH]):
-        Incident.objects.filter(pk__in=incident_ids).delete()
-    return len(incident_ids) == BATCH
 
 
 def do_chores() -> bool:

@@ -12,6 +12,7 @@ from django.utils import timezone
 from agents_app.cleaning import to_json
 from agents_app.conf import conf
 from agents_app.models import LogBatch
+from agents_app.models.fields import Encoded
 from agents_app.models.statements import execute, insert
 
 from .changes import run_at
@@ -168,6 +169,6 @@ def _store_one(batch: Batch) -> int | None:
     if (run := row.first()) is None or run.log_length < lease.taken_up_to:
         return None
     end = run.log_length + len(batch.entries)
-    insert(LogBatch(run_id=run.pk, end=end, entries=batch.entries))
+    insert(LogBatch(run_id=run.pk, end=end, entries=Encoded(batch.text)))
     row.update(log_length=end)
     return end

@@ -3,6 +3,7 @@
 import logging
 
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from agents_app.conf import conf
 from agents_app.engine import events, incidents, jobs, transitions
@@ -73,7 +74,7 @@ def _may_resume(lease: Lease, fiber: Fiber) -> bool:
         _ask_again_later(lease, error)
         return False
     if verdict is False:
-        message = "It was interrupted, and its recovery hook ended it."
+        message = _("It was interrupted, and its recovery hook ended it.")
         raise Failure(
             message, "recovery_declined", "recovery", outcome=Outcome.SKIPPED, reason="declined"
         )
@@ -93,7 +94,7 @@ def _ask_again_later(lease: Lease, error: BaseException) -> None:
     age = timezone.now().timestamp() - since
     if age >= conf.FIBER_RECOVERY_MAX_AGE:
         _emit("recovery:skipped", lease.run, reason="max_age")
-        message = "It was interrupted, and its recovery hook kept failing."
+        message = _("It was interrupted, and its recovery hook kept failing.")
         raise Failure(
             message, "exhausted", "recovery", outcome=Outcome.EXHAUSTED, reason="max_age"
         ) from error

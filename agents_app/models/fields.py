@@ -20,6 +20,12 @@ else:
     AnyField, TextField = models.Field, models.TextField
 
 
+class Encoded(str):
+    """JSON that is text already, which a ``JSONTextField`` stores as it is."""
+
+    __slots__ = ()
+
+
 class JSONTextField(AnyField):
     """JSON kept as text, because ``jsonb`` reorders keys and so would defeat prompt caches."""
 
@@ -32,6 +38,8 @@ class JSONTextField(AnyField):
         return None if value is None else json.loads(value)
 
     def get_prep_value(self, value: Any) -> str | None:
+        if isinstance(value, Encoded):
+            return str(value)
         return None if value is None else to_json(value)
 
     def value_to_string(self, obj: models.Model) -> Any:

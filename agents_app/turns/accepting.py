@@ -10,8 +10,9 @@ from django.utils import timezone
 from django.utils.text import Truncator
 
 from agents_app.engine import transitions
+from agents_app.engine.changes import Change
 from agents_app.engine.publisher import announce
-from agents_app.models import Conversation, Message, Run
+from agents_app.models import AgentRecord, Conversation, Message, Run
 from agents_app.models.conversations import conversation_with, touch
 from agents_app.models.statements import insert, together
 
@@ -93,3 +94,30 @@ def add_turn(
         )
         add_questions(locked, questions, run)
     return run
+
+
+def add_child(
+    parent: Change,
+    locked: Conversation,
+    agent: AgentRecord,
+    run_id: UUID,
+    *,
+    awaited: bool = True,
+    **given: Any,
+) -> Run:
+    """A turn for a sub-agent or a workflow's prompt. It has a position, but waits in no line."""
+    touch(locked.pk, next_position=locked.next_position + 1)
+    parent.set(has_children=True)
+    return transitions.accept(
+        id=run_id,
+        kind=TURN,
+        owner_id=parent.run.owner_id,
+        agent=agent,
+        conversation=locked,
+        position=locked.next_position,
+        request_id=str(run_id),
+        parent=parent.run,
+        root_id=parent.run.root_id or parent.run.id,
+        awaited=awaited,
+        input={"agent": agent.slug, **given},
+    )

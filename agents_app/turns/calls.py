@@ -124,18 +124,19 @@ def _request_approval(change: Change, call: ToolCall, seconds: float | None, **f
     )
 
 
-def unsettled(run: Run) -> QuerySet[ToolCall]:
-    return ToolCall.objects.filter(run=run.id, settled_at=None)
-
-
 @prepared
-def unsettled_of(run_id: UUID) -> QuerySet[ToolCall]:
+def unsettled(run_id: UUID) -> QuerySet[ToolCall]:
     return ToolCall.objects.filter(run=run_id, settled_at=None)
 
 
 @prepared
 def _if_unsettled(run_id: UUID, call_id: str) -> QuerySet[ToolCall]:
     return ToolCall.objects.filter(pk=call_id, run=run_id, settled_at=None)
+
+
+def is_pending(run: Run, call: ToolCall) -> bool:
+    stored = _if_unsettled(run.id, call.id).first()
+    return stored is not None and stored.status == State.PENDING
 
 
 def is_permitted(run: Any, tool: BaseTool) -> bool:
@@ -222,7 +223,7 @@ def lose_track(change: Change, call: ToolCall, why: str) -> bool:
 
 def close_all(change: Change, why: str) -> None:
     """Settle what is still open, because the turn will not wait for it."""
-    for call in unsettled(change.run):
+    for call in unsettled(change.run.id):
         if call.status == State.APPROVAL:
             withdraw_question(call)
         if call.status in (State.RUNNING, State.DELEGATED):

@@ -5,7 +5,6 @@ from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID, uuid5
 
-from django.db.models import F, Max
 from django.utils import timezone
 
 from agents_app.agents import registry
@@ -19,10 +18,10 @@ from agents_app.engine.changes import Change, changing
 from agents_app.engine.lease import LeaseLost
 from agents_app.engine.publisher import announce
 from agents_app.engine.recovery import GIVEN_UP
-from agents_app.models import Conversation, LogBatch, Run, Status, ToolCall
+from agents_app.models import LogBatch, Run, Status, ToolCall
 from agents_app.tools.results import as_output
 
-from . import accepting, calls
+from . import accepting, calls, surfacing
 from .setup import load_run
 
 NAMESPACE = UUID("5d0c1f0e-7a0b-4a53-9c52-6a3d1b7e2f41")
@@ -50,46 +49,38 @@ def limits_of(run: Run, agent: Agent) -> dict[str, Any]:
 
 def start(change: Change, call: ToolCall, tool: AgentTool, agent: Agent) -> None:
     run = load_run(change.run.id)
-    if not calls.unsettled(run).filter(pk=call.id, status=calls.State.PENDING).exists():
+    if not calls.is_pending(run, call):
         return
+    if call.needs_approval:
+        surfacing.lock_ancestors(change)  # they are told the result, and come before a conversation
     registry.ensure_row(tool.slug)
     record = agents_for(run.owner).filter(slug=tool.slug).first()
     # Every run of the tree takes this lock, so the count of its children is exact.
     conversation = accepting.lock(run.conversation)
     limits, depth = limits_of(run, agent), run.input.get("depth", 0) + 1
-    root_id = run.root_id or run.id
+    descendants = Run.objects.filter(root=run.root_id or run.id).exclude(parent=None)
     if conversation is None or record is None or not calls.is_permitted(run, tool):
         refusal = f"The agent {tool.slug!r} is not available to this user."
     elif depth > limits["depth"]:
         refusal = f"Sub-agents may nest only {limits['depth']} deep."
-    elif Run.objects.filter(root=root_id).exclude(parent=None).count() >= limits["children"]:
+    elif descendants.count() >= limits["children"]:
         refusal = f"One turn may start only {limits['children']} sub-agents in all."
     else:
-        child = transitions.accept(
-            id=run_id_for(call),
-            kind=accepting.TURN,
-            owner=run.owner,
-            agent=record,
-            conversation=conversation,
-            position=conversation.next_position,
-            request_id=str(run_id_for(call)),
-            parent=run,
-            root_id=root_id,
+        child = accepting.add_child(
+            change,
+            conversation,
+            record,
+            run_id_for(call),
             awaited=not tool.background,
-            input={
-                "agent": tool.slug,
-                "task": tool.task(call.arguments),
-                "call": call.id,
-                "order": call.index,
-                "depth": depth,
-                "limits": limits,
-                "background": tool.background,
-                "patience": tool.silence_timeout or conf.CHILD_SILENCE_TIMEOUT,
-            },
+            task=tool.task(call.arguments),
+            call=call.id,
+            order=call.index,
+            depth=depth,
+            limits=limits,
+            background=tool.background,
+            patience=tool.silence_timeout or conf.CHILD_SILENCE_TIMEOUT,
         )
-        Conversation.objects.filter(pk=conversation.pk).touch(next_position=F("next_position") + 1)
         announce(run.topic)
-        change.set(has_children=True)
         if tool.background:
             calls.succeed(change, call, {"ok": True, "status": "started", "runId": str(child.id)})
         else:
@@ -197,11 +188,9 @@ def _silent_at(child: Run) -> datetime | None:
         # Waiting for a worker is not silence. Its claim will restart the clock.
         return max(timezone.now(), child.due_at) + _patience(child)
     spoke = LogBatch.objects.filter(run=child.id).order_by("-end").values_list("created_at").first()
-    busy = (
-        calls.unsettled(child).filter(status=calls.State.RUNNING).aggregate(until=Max("deadline"))
-    )
     quiet_from = spoke[0] if spoke else child.created_at
-    return max(quiet_from + _patience(child), busy["until"] or quiet_from)
+    running = [call for call in calls.unsettled(child.id) if call.status == calls.State.RUNNING]
+    return max([quiet_from + _patience(child), *(c.deadline for c in running if c.deadline)])
 
 
 def _patience(child: Run) -> timedelta:

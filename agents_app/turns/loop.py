@@ -82,7 +82,7 @@ class Loop:
 
     def _settle_calls(self) -> None:
         lease, setup = self.lease, self.setup
-        open_calls, own = list(calls.unsettled_of(lease.run.id)), []
+        open_calls, own = list(calls.unsettled(lease.run.id)), []
         for call in open_calls:
             tool = setup.tools.get(call.name)
             if call.status == calls.State.PENDING and isinstance(tool, AgentTool):

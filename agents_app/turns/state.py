@@ -13,6 +13,7 @@ from agents_app.conf import conf
 from agents_app.engine.publisher import announce
 from agents_app.errors import InvalidInput, TooLarge
 from agents_app.models import Conversation
+from agents_app.models.conversations import touch
 from agents_app.tools.calling import call
 from agents_app.tools.results import as_json
 
@@ -52,7 +53,7 @@ def differs(one: Any, other: Any) -> bool:
 
 
 def replace(conversation: Conversation, state: State) -> None:
-    Conversation.objects.filter(pk=conversation.pk).touch(state=state)
+    touch(conversation.pk, state=state)
     announce(conversation.id.hex)
 
 

@@ -12,20 +12,26 @@ from .draft import Draft
 
 def surface(child: Change, entries: list[Entry]) -> None:
     """Copy entries about one of a child's calls to the top-level turn, if that still awaits it."""
-    with ExitStack() as locks:
-        change: Change | None = child
-        while change and change.run.parent_id:
-            if not change.run.awaited:
-                return
-            # Locks are always taken from child to parent.
-            change = locks.enter_context(changing(Run.objects.filter(pk=change.run.parent_id)))
-        if (
-            change
-            and change is not child
-            and change.run.kind == child.run.kind
-            and not change.run.ended
-        ):
-            _copy(change, child.run, entries)
+    with ExitStack() as changes:
+        top = _climb(child, changes)
+        if top and top is not child and top.run.kind == child.run.kind and not top.run.ended:
+            _copy(top, child.run, entries)
+
+
+def lock_ancestors(child: Change) -> None:
+    """Take now, for the rest of the transaction, the locks that ``surface`` will need."""
+    with ExitStack() as changes:
+        _climb(child, changes)
+
+
+def _climb(child: Change, changes: ExitStack) -> Change | None:
+    """The top of the tree, if each run on the way is awaited. Locks go from child to parent."""
+    change: Change | None = child
+    while change and change.run.parent_id:
+        if not change.run.awaited:
+            return None
+        change = changes.enter_context(changing(Run.objects.filter(pk=change.run.parent_id)))
+    return change
 
 
 def _copy(top: Change, child: Run, entries: list[Entry]) -> None:

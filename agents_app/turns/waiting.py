@@ -21,9 +21,9 @@ def review(change: Change) -> None:
     """
     run = change.run
     expiry = approvals.expire(change)
-    open_calls = list(calls.unsettled(run))
+    open_calls = list(calls.unsettled(run.id))
     deadlines = children.collect(change, open_calls) + calls.give_up_on_held(change, open_calls)
-    states = set(calls.unsettled(run).values_list("status", flat=True))
+    states = {call.status for call in calls.unsettled(run.id)}
     if not states or states & calls.RUNNABLE:
         return
     if run.parent_id is None:

@@ -3,7 +3,6 @@
 from typing import Any, Generic, TypeVar
 from uuid import uuid5
 
-from django.db.models import F
 from pydantic import BaseModel, ValidationError
 
 from agents_app.agents import registry
@@ -32,30 +31,18 @@ def start(journal: Journal, step: Step, change: Change) -> None:
     home, _ = Conversation.objects.get_or_create(
         owner=run.owner, agent=record, name=f"workflow-{run.id}"
     )
-    home = accepting.lock(home) or home
-    Conversation.objects.filter(pk=home.pk).touch(next_position=F("next_position") + 1)
-    transitions.accept(
-        id=child_id,
-        kind=accepting.TURN,
-        owner=run.owner,
-        agent=record,
-        conversation=home,
-        position=home.next_position,
-        request_id=str(child_id),
-        parent=run,
-        root=run,
-        awaited=True,
-        input={
-            "agent": slug,
-            "task": step.input["prompt"],
-            "output": step.input["output"],
-            "source": "workflow",
-            "call": str(step),
-            "order": step.index,
-            "patience": conf.CHILD_SILENCE_TIMEOUT,
-        },
+    accepting.add_child(
+        change,
+        accepting.lock(home) or home,
+        record,
+        child_id,
+        task=step.input["prompt"],
+        output=step.input["output"],
+        source="workflow",
+        call=str(step),
+        order=step.index,
+        patience=conf.CHILD_SILENCE_TIMEOUT,
     )
-    change.set(has_children=True)
     journal.write(step, child_id=child_id, attempts=1)
 
 

@@ -1,12 +1,15 @@
 """Short ways to declare an agent, take a turn and look at what was stored."""
 
 import uuid
+from datetime import timedelta
+
+from django.utils import timezone
 
 from agents_app import Agent
-from agents_app.engine import transitions, wakeups
+from agents_app.engine import sweep, transitions, wakeups
 from agents_app.engine.execution import execute
 from agents_app.engine.lease import Lease
-from agents_app.models import Message
+from agents_app.models import Cause, Message, Run
 from agents_app.services.turns import submit
 from agents_app.testing import run_until_idle
 
@@ -31,6 +34,14 @@ def attempt(run):
         execute(Lease(transitions.claim(run.id, worker_id=0)))
     run.refresh_from_db()
     return run
+
+
+def crash(run, *, after=0, cause=Cause.WORKER_LOST):
+    """Claim the run, do nothing for ``after`` seconds, and be found dead by the sweep."""
+    Run.objects.filter(pk=run.pk).update(due_at=timezone.now())
+    transitions.claim(run.id, worker_id=0)
+    sweep.take_over(Run.objects.filter(pk=run.pk), cause, timezone.now() + timedelta(seconds=after))
+    run.refresh_from_db()
 
 
 def answer_of(run):

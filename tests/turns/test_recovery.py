@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from agents_app import tool
 from agents_app.agents.base import declared_agents
-from agents_app.engine import sweep, transitions
+from agents_app.engine import pruning, sweep, transitions
 from agents_app.engine.lease import Lease
 from agents_app.llm import ModelError
 from agents_app.models import AgentRecord, Attempt, Cause, Incident, Run
@@ -19,7 +19,7 @@ from agents_app.signals import event
 from agents_app.testing import Call, Fail, Reply, ScriptedModel, run_until_idle
 from tests.shop.models import Effect
 
-from .support import answer_of, ask, attempt, declare, tool_results
+from .support import answer_of, ask, attempt, crash, declare, tool_results
 
 WORDS = " ".join(f"word{n}" for n in range(30))
 
@@ -39,14 +39,6 @@ def events():
     yield heard
     event.disconnect(broken)
     event.disconnect(listen, sender=Run)
-
-
-def crash(run, *, after=0, cause=Cause.WORKER_LOST):
-    """Claim the run, do nothing for ``after`` seconds, and be found dead by the sweep."""
-    Run.objects.filter(pk=run.pk).update(due_at=timezone.now())
-    transitions.claim(run.id, worker_id=0)
-    sweep.take_over(Run.objects.filter(pk=run.pk), cause, timezone.now() + timedelta(seconds=after))
-    run.refresh_from_db()
 
 
 def test_an_incident_records_each_attempt_and_reports_it(owner, events):
@@ -302,7 +294,7 @@ def test_old_incidents_are_deleted_and_abandoned_ones_closed(owner):
     old.incidents.update(closed_at=timezone.now() - timedelta(days=31))
     Run.objects.filter(pk=abandoned.pk).update(status="failed", ended_at=timezone.now())
 
-    sweep.prune_incidents()
+    pruning.prune_incidents()
 
     assert dict(Incident.objects.values_list("run", "outcome")) == {
         abandoned.pk: "skipped",

@@ -1,9 +1,11 @@
 import json
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
 from asgiref.sync import async_to_sync
 from django.contrib.auth.models import Group
+from django.db import connection
 from django.utils import timezone
 from pydantic import BaseModel
 
@@ -171,6 +173,29 @@ def test_a_grandchilds_approval_surfaces_at_the_top(owner):
     assert [part["output"] for part in tool_parts(run)] == ["middle", "paid 5"]
     assert tool_results(model.requests[-1]) == ["middle"]
     assert Effect.objects.count() == 1
+
+
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="SQLite has one lock for everything.")
+def test_a_child_locks_its_parent_before_their_conversation_as_a_cancel_does(
+    transactional_db, owner
+):
+    errand = helper(declare(), needs_approval=True, background=True)
+    run = park(owner, declare(helper(declare(errand))), delegate())
+    with ScriptedModel(delegate()):
+        child = attempt(run.children.get())
+    approvals.decide(owner, approvals.approvals_for(owner).get(), approved=True)
+    parent_was_free = []
+
+    def look(execute, sql, *rest):
+        if 'FROM "agents_app_conversation"' in sql and "FOR NO KEY UPDATE" in sql:
+            with closing(connection.copy()) as other, other.cursor() as cursor:
+                probe = "SELECT 1 FROM agents_app_run WHERE id = %s FOR NO KEY UPDATE SKIP LOCKED"
+                parent_was_free.append(bool(cursor.execute(probe, [run.id]).fetchall()))
+        return execute(sql, *rest)
+
+    with ScriptedModel("Started."), connection.execute_wrapper(look):
+        assert attempt(child).status == "completed"
+    assert parent_was_free == [False]
 
 
 @pytest.mark.parametrize("level", [0, 1])

@@ -1,0 +1,56 @@
+"""A log reads the same from any position, however it was cut into batches."""
+
+from datetime import timedelta
+
+from django.utils import timezone
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agents_app.engine import log, pruning, transitions
+from agents_app.engine.lease import Lease
+from agents_app.models import Run
+
+pieces = st.builds(
+    lambda part, delta: {"type": "text-delta", "id": part, "delta": delta},
+    st.sampled_from("ab"),
+    st.text("xy ", max_size=3),
+)
+
+
+def started():
+    return Lease(transitions.claim(transitions.accept(kind="test").id, worker_id=0))
+
+
+@settings(derandomize=True, max_examples=50)
+@given(st.lists(pieces | st.just({"type": "finish-step"}), max_size=12))
+def test_joining_pieces_changes_no_text_and_no_order(entries):
+    def spelt(entries):
+        return [(e.get("id"), char) for e in entries for char in e.get("delta", "|")]
+
+    joined = log.coalesce(entries)
+    assert spelt(joined) == spelt(entries)
+    assert log.coalesce(joined) == joined
+
+
+def test_the_database_and_the_leases_own_copy_agree(db, django_capture_on_commit_callbacks):
+    lease = started()
+    with django_capture_on_commit_callbacks(execute=True):
+        for batch in (["é\0"], ["b", "c", "d"], ["e", "f"]):
+            lease.commit(lambda change, batch=batch: change.log(*({"said": x} for x in batch)))
+
+    whole = log.read(lease.run.id)
+    assert [entry.get("said") for entry in whole] == [None, "é\ufffd", *"bcdef"]
+    for start in range(len(whole) + 1):
+        assert log.read(lease.run.id, start) == lease.read_log(start) == whole[start:]
+
+
+def test_only_a_log_that_ended_long_enough_ago_expires(db):
+    old, recent, live = started(), started(), started()
+    for lease in (old, recent):
+        lease.commit(lambda change: transitions.complete(change, output="kept"))
+    Run.objects.filter(pk=old.run.pk).update(log_expires_at=timezone.now() - timedelta(seconds=1))
+
+    assert pruning.expire_logs() is False
+
+    assert [len(log.read(lease.run.id)) for lease in (old, recent, live)] == [0, 2, 1]
+    assert Run.objects.get(pk=old.run.pk).output == "kept"
