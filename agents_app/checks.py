@@ -3,18 +3,21 @@
 from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Any, get_type_hints
+from urllib.parse import urlsplit
 
 from django.apps import apps
 from django.conf import settings
 from django.core import checks
 from django.db import DEFAULT_DB_ALIAS, connection, router
-from django.urls import NoReverseMatch, reverse
+from django.shortcuts import resolve_url
+from django.urls import NoReverseMatch, get_script_prefix, is_valid_path, reverse
 from django.utils.functional import Promise
+from django.utils.translation import get_language
 from pydantic import TypeAdapter, ValidationError
 
 from .agents.base import declared_agents
 from .conf import Settings, conf
-from .engine import wakeups
+from .engine import broker, wakeups
 from .llm import APIS
 from .models import Run
 from .remote import declared
@@ -26,10 +29,6 @@ NEEDED_APPS = {
     "django.contrib.staticfiles": "the chat's scripts and styles",
     "drf_spectacular_sidecar": "the API's documentation page",
 }
-
-
-def _has_separate_workers() -> bool:
-    return not str(wakeups.celery_app.conf.broker_url).startswith("memory:")
 
 
 @checks.register(TAG)
@@ -45,7 +44,7 @@ def check_channel_layer(**kwargs: Any) -> list[checks.CheckMessage]:
             "with redis-py 8. No text is lost, but it may be shown late."
         )
         return [checks.Warning(message, hint=hint, id="agents_app.W002")]
-    if backend == "channels.layers.InMemoryChannelLayer" and _has_separate_workers():
+    if backend == "channels.layers.InMemoryChannelLayer" and broker.reaches_other_processes():
         message = "Workers cannot reach an in-memory channel layer, so answers arrive in bursts."
         return [checks.Warning(message, hint=hint, id="agents_app.W004")]
     return []
@@ -102,12 +101,18 @@ def check_mcp_servers(**kwargs: Any) -> list[checks.CheckMessage]:
 
 @checks.register(TAG)
 def check_project(**kwargs: Any) -> list[checks.CheckMessage]:
-    return [*_storage_problems(), *_missing_parts(), *_celery_problems(), *_setting_problems()]
+    return [
+        *_storage_problems(),
+        *_missing_apps(),
+        *_url_problems(),
+        *_celery_problems(),
+        *_setting_problems(),
+    ]
 
 
 @checks.register(TAG, deploy=True)
 def check_production_database(**kwargs: Any) -> list[checks.CheckMessage]:
-    if connection.vendor == "sqlite" and _has_separate_workers():
+    if connection.vendor == "sqlite" and broker.reaches_other_processes():
         message = "SQLite has one writer at a time, and serves only the workers on this machine."
         return [checks.Warning(message, hint="Use PostgreSQL.", id="agents_app.W005")]
     return []
@@ -140,7 +145,7 @@ def _storage_problems() -> Iterator[checks.CheckMessage]:
         )
 
 
-def _missing_parts() -> Iterator[checks.CheckMessage]:
+def _missing_apps() -> Iterator[checks.CheckMessage]:
     needed = dict(NEEDED_APPS)
     if skilled := [slug for slug, agent in declared_agents.items() if agent.skills]:
         needed["skills_app"] = f"the skills of {', '.join(skilled)}"
@@ -151,15 +156,39 @@ def _missing_parts() -> Iterator[checks.CheckMessage]:
                 hint=f'Add "{app}" to INSTALLED_APPS.',
                 id="agents_app.W006",
             )
-    if getattr(settings, "ROOT_URLCONF", None):
-        try:
-            reverse("agents_app:api-root")
-        except NoReverseMatch:
-            yield checks.Warning(
-                "The URLs of agents_app are not included under their own namespace.",
-                hint='Add path("ai/", include("agents_app.urls")) to the root URLconf.',
-                id="agents_app.W007",
-            )
+
+
+def _url_problems() -> Iterator[checks.CheckMessage]:
+    if not getattr(settings, "ROOT_URLCONF", None):
+        return
+    try:
+        reverse("agents_app:api-root")
+    except NoReverseMatch:
+        yield checks.Warning(
+            "The URLs of agents_app are not included under their own namespace.",
+            hint='Add path("ai/", include("agents_app.urls")) to the root URLconf.',
+            id="agents_app.W007",
+        )
+        return
+    if not _has_sign_in_page():
+        yield checks.Warning(
+            "The chat sends visitors to LOGIN_URL, which is no page of this project.",
+            hint='Set LOGIN_URL to your sign-in page, or to "admin:login" if only staff chat.',
+            id="agents_app.W012",
+        )
+
+
+def _has_sign_in_page() -> bool:
+    try:
+        url = urlsplit(resolve_url(settings.LOGIN_URL or ""))
+    except NoReverseMatch:
+        return False
+    if url.netloc:
+        return True
+    path = "/" + url.path.removeprefix(get_script_prefix()).removeprefix("/")
+    # Django's middleware redirects to a path with a slash after it, or a language before it.
+    paths = [path, f"{path}/"] if settings.APPEND_SLASH else [path]
+    return any(is_valid_path(start + p) for p in paths for start in ("", f"/{get_language()}"))
 
 
 def _celery_problems() -> Iterator[checks.CheckMessage]:

@@ -11,6 +11,8 @@ class SiteConfig(AppConfig):
     def ready(self) -> None:
         from agents_app.agents.base import declared_agents
 
+        from . import checks  # noqa: F401
+
         # The support demo makes way for an app of your own that uses one of its slugs.
         autodiscover_modules("agents")
         if not declared_agents.keys() & {"support", "researcher"}:

@@ -12,9 +12,15 @@ from typing import Any, get_args, get_origin, get_type_hints
 from filelock import FileLock
 from pydantic import TypeAdapter, ValidationError
 
-from agents_app.conf import Settings
+from agents_app.conf import Settings as AgentsSettings
+from skills_app.conf import Settings as SkillsSettings
 
-ALIASES = {"BASE_URL": "OPENAI_BASE_URL", "API_KEY": "OPENAI_API_KEY"}
+APP_SETTINGS = {
+    prefix + name: annotation
+    for prefix, declared in (("AGENTS_", AgentsSettings), ("SKILLS_", SkillsSettings))
+    for name, annotation in get_type_hints(declared).items()
+}
+ALIASES = {"AGENTS_BASE_URL": "OPENAI_BASE_URL", "AGENTS_API_KEY": "OPENAI_API_KEY"}
 
 
 class ConfigurationError(Exception):
@@ -64,12 +70,11 @@ def read(variable: str, annotation: Any, default: Any = None) -> Any:
         raise ConfigurationError(f"{variable}: {error.errors()[0]['msg']}.") from None
 
 
-def agents_settings() -> dict[str, Any]:
-    """The ``AGENTS_*`` settings that the environment gives a value."""
+def app_settings() -> dict[str, Any]:
+    """The settings of the two apps that the environment gives a value."""
     found = {}
-    for name, annotation in get_type_hints(Settings).items():
-        setting = f"AGENTS_{name}"
-        variable = setting if os.environ.get(setting) else ALIASES.get(name, setting)
+    for setting, annotation in APP_SETTINGS.items():
+        variable = setting if os.environ.get(setting) else ALIASES.get(setting, setting)
         if (value := read(variable, annotation)) is not None:
             found[setting] = value
     return found

@@ -10,7 +10,7 @@ from typing import Any
 
 from environ import Env
 
-from agentsite.environment import agents_settings, is_production, read, stored_secret
+from agentsite.environment import app_settings, is_production, read, stored_secret
 
 EMBEDDED = not is_production()
 
@@ -33,7 +33,7 @@ SILENCED_SYSTEM_CHECKS = [
 AGENTS_DATA_DIR: Path = read("AGENTS_DATA_DIR", Path, BASE_DIR / ".data").expanduser().resolve()
 SECRET_KEY = os.environ.get("SECRET_KEY") or stored_secret(AGENTS_DATA_DIR / "secret_key")
 SECRET_KEY_FALLBACKS: list[str] = read("SECRET_KEY_FALLBACKS", list[str], [])
-globals().update(agents_settings())
+globals().update(app_settings())
 
 INSTALLED_APPS = [
     "agentsite",

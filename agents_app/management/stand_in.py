@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from functools import partial
 from uuid import UUID
 
-from celery import current_app
 from django.utils import timezone
 
-from agents_app.engine import wakeups, worker
+from agents_app.engine import broker, wakeups, worker
 from agents_app.engine.background import start_thread
 from agents_app.engine.database import OUTAGES, release_connection
 from agents_app.models import Run
@@ -24,7 +23,7 @@ POLL_SECONDS = 0.1
 @contextmanager
 def standing_in() -> Iterator[None]:
     """Leave runs to a server while one is running, and otherwise be the worker."""
-    if not str(current_app.conf.broker_url).startswith("memory:"):
+    if broker.reaches_other_processes():
         yield
         return
     stopped = threading.Event()

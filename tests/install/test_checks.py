@@ -4,12 +4,17 @@ from pathlib import Path
 
 import pytest
 from celery import Celery
+from django.conf.urls.i18n import i18n_patterns
+from django.contrib.auth.views import LoginView
 from django.core import checks
 from django.db import connections
+from django.test.utils import override_script_prefix
+from django.urls import path, reverse_lazy
 from django.utils.translation import gettext_lazy
 
 import agents_app
 from agents_app.engine import wakeups
+from agentsite import urls
 
 from .conftest import GUIDE
 
@@ -55,6 +60,10 @@ def celery(monkeypatch, settings):
         ("W002", layer("channels_redis.core.RedisChannelLayer")),
         ("W004", layer("channels.layers.InMemoryChannelLayer")),
         ("W007", {"ROOT_URLCONF": __name__}),
+        ("W012", {"LOGIN_URL": "/members/enter/"}),
+        ("W012", {"LOGIN_URL": "account_login"}),
+        ("W012", {"LOGIN_URL": reverse_lazy("account_login")}),
+        ("W012", {"LOGIN_URL": "/accounts/login", "APPEND_SLASH": False}),
     ],
 )
 def test_a_wrong_setting(celery, settings, id, changes):
@@ -87,6 +96,25 @@ def test_settings_as_people_write_them_pass(celery, settings):
     assert found() == {}
 
 
+@pytest.mark.parametrize(
+    "url",
+    [
+        "admin:login",
+        reverse_lazy("login"),
+        "/accounts/login?from=chat",
+        "/translated/",
+        "https://id.example.com/",
+    ],
+    ids=range(5),
+)
+def test_sign_in_pages_that_work_pass(settings, url):
+    translated = i18n_patterns(path("translated/", LoginView.as_view()))
+    settings.ROOT_URLCONF = (*urls.urlpatterns, *translated)
+    settings.LOGIN_URL = url
+    with override_script_prefix("/site/"):
+        assert "W012" not in found()
+
+
 def test_a_misspelt_setting_gets_a_suggestion(settings):
     settings.AGENTS_MAX_STEP = 5
     assert found()["W011"].hint == "Did you mean AGENTS_MAX_STEPS?"
@@ -115,6 +143,6 @@ def test_the_database(celery, monkeypatch):
 
 
 def test_the_guide_lists_every_check():
-    code = "".join(path.read_text() for path in Path(agents_app.__file__).parent.rglob("checks.py"))
+    code = "".join(file.read_text() for file in Path(agents_app.__file__).parent.rglob("checks.py"))
     ids = set(re.findall(r'"agents_app\.([EW]\d+)"', code))
     assert ids == set(re.findall(r"^\| `([EW]\d+)`", GUIDE, re.MULTILINE))

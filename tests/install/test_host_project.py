@@ -47,6 +47,7 @@ def test_a_turn_over_rest_and_over_the_socket(host):
         chat.until_done(chat.send_message("Hello"))
         assert chat.text() == "Re: Hello"
     assert "Could not wake" not in host.logs()
+    assert "turns at once" not in host.logs()
     assert "Traceback" not in host.logs()
 
 

@@ -39,8 +39,9 @@ def test_the_first_query_after_a_database_restart_succeeds(stack):
     assert process.wait() == 0
 
 
-def test_a_worker_outlasts_redis(stack):
-    worker = stack.start_worker()
+def test_a_worker_warns_of_a_small_pool_and_outlasts_redis(stack):
+    worker = stack.start_worker("--concurrency", "2")
+    assert "can run only 2 turns at once" in worker.log
     stack.redis.stop()
     wait_until(lambda: "Trying again" in worker.log)
     with pytest.raises(RuntimeError, match="OperationalError"):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from agentsite.environment import ConfigurationError, agents_settings, is_production, stored_secret
+from agentsite.environment import ConfigurationError, app_settings, is_production, stored_secret
 
 PRODUCTION = {
     "DATABASE_URL": "postgres://app:hunter2@127.0.0.1:1/app",
@@ -47,7 +47,7 @@ def test_the_command_line_refuses_without_a_traceback(embedded):
     assert process.log.startswith("Cannot start: DATABASE_URL is not set")
 
 
-def test_agents_settings_take_the_type_of_their_annotation(environ):
+def test_the_apps_settings_take_the_type_of_their_annotation(environ):
     environ.update(
         AGENTS_MODEL="123",
         AGENTS_MAX_STEPS="7",
@@ -59,8 +59,10 @@ def test_agents_settings_take_the_type_of_their_annotation(environ):
         OPENAI_BASE_URL="http://127.0.0.1:1/v1",
         OPENAI_API_KEY="general",
         AGENTS_API_KEY="specific",
+        SKILLS_MAX_ZIP_BYTES="1000",
+        SKILLS_SCRIPT_MOUNTS="/opt/fonts",
     )
-    assert agents_settings() == {
+    assert app_settings() == {
         "AGENTS_MODEL": "123",
         "AGENTS_MAX_STEPS": 7,
         "AGENTS_LEASE_SECONDS": 1.5,
@@ -69,6 +71,8 @@ def test_agents_settings_take_the_type_of_their_annotation(environ):
         "AGENTS_MODEL_PARAMETERS": {"temperature": 0},
         "AGENTS_BASE_URL": "http://127.0.0.1:1/v1",
         "AGENTS_API_KEY": "specific",
+        "SKILLS_MAX_ZIP_BYTES": 1000,
+        "SKILLS_SCRIPT_MOUNTS": ["/opt/fonts"],
     }
 
 
@@ -83,7 +87,7 @@ def test_agents_settings_take_the_type_of_their_annotation(environ):
 def test_a_bad_value_names_its_variable(environ, variable, value):
     environ[variable] = value
     with pytest.raises(ConfigurationError, match=variable):
-        agents_settings()
+        app_settings()
 
 
 def test_a_generated_secret_is_private_and_lasts(tmp_path):

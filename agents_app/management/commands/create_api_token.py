@@ -3,6 +3,7 @@ from typing import Any
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
 from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.utils.translation import gettext as _
 
 from agents_app.services import tokens
 
@@ -18,7 +19,7 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         user = self._user(options["user"], create=options["create_user"])
         if not user.is_active:
-            raise CommandError(f"The user {options['user']!r} is not active.")
+            raise CommandError(_("The user %r is not active.") % options["user"])
         self.stdout.write(tokens.create(user, options["name"][:200])[1])
 
     def _user(self, username: str, *, create: bool) -> Any:
@@ -27,12 +28,14 @@ class Command(BaseCommand):
         if user := model._default_manager.filter(**identity).first():
             return user
         if not create:
-            raise CommandError(f"There is no user {username!r}. Add --create-user to create one.")
+            message = _("There is no user %r. Add --create-user to create one.")
+            raise CommandError(message % username)
         user = model(**identity)
         user.set_unusable_password()
         try:
             user.full_clean()
         except ValidationError as error:
-            raise CommandError(f"Cannot create {username!r}: {' '.join(error.messages)}") from None
+            facts = {"user": username, "reason": " ".join(error.messages)}
+            raise CommandError(_("Cannot create %(user)r: %(reason)s") % facts) from None
         user.save()
         return user
