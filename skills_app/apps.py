@@ -6,3 +6,6 @@ class SkillsConfig(AppConfig):
     name = "skills_app"
     verbose_name = _("Skills")
     default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        from . import checks  # noqa: F401

@@ -10,13 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from django.utils.translation import gettext as _
-
 from .conf import conf
 from .errors import SkillError
 from .paths import is_litter, normalise
 from .sources import Folder, Manifest
 from .sources.base import TreeSource
+from .translation import gettext as _
 
 ENCRYPTED, UTF8_NAME = 0x1, 0x800
 # zipfile expands bzip2 and LZMA without a bound, however little is asked of it.

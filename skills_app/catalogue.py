@@ -11,6 +11,8 @@ from .conf import conf
 from .format import MAX_DESCRIPTION_CHARS
 from .sources import Entry, Listing, Problem, Source
 from .sources.site import Missing
+from .translation import gettext as _
+from .translation import site_language
 
 logger = logging.getLogger(__name__)
 
@@ -83,6 +85,11 @@ def load(offers: Sequence[Offer], user: str = "") -> Catalogue:
 
     ``user`` names who chose the offers, so that its warnings go once it chooses better.
     """
+    with site_language():
+        return _load(offers, user)
+
+
+def _load(offers: Sequence[Offer], user: str) -> Catalogue:
     catalogue, clashes = Catalogue(), []
     for source, only in offers:
         listing = _listing(source)
@@ -95,13 +102,13 @@ def load(offers: Sequence[Offer], user: str = "") -> Catalogue:
             if only is not None and entry.name not in only:
                 continue
             if first := catalogue.skills.get(entry.name):
-                message = f"Another skill of this name comes first, from {first.source.label}."
+                message = _("Another skill of this name comes first, from %s.") % first.source.label
                 clashes.append(Problem(source.label, entry.name, message, skipped=True))
             else:
                 catalogue.skills[entry.name] = Available(source, entry)
     named = sorted({name for _source, only in offers for name in only or ()})
     clashes += [
-        Problem(user or "any source", name, "No source has a skill of this name.", skipped=True)
+        Problem(user or "any source", name, _("No source has a skill of this name."), skipped=True)
         for name in named
         if name not in catalogue.skills
     ]
@@ -114,7 +121,7 @@ def _listing(source: Source) -> Listing:
     try:
         return source.listing()
     except Exception as error:
-        message = f"The source failed: {ascii(error)[:500]}"
+        message = _("The source failed: %s") % ascii(error)[:500]
         return Listing(problems=[Problem(source.label, "", message, skipped=True)])
 
 

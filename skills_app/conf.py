@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
@@ -23,8 +24,8 @@ class Settings:
     MAX_ZIP_BYTES: int = 200_000_000
 
     RUNNER: str = "skills_app.Sandbox"
-    PYTHON: str = ""
-    SCRIPT_MOUNTS: Sequence[str] = ()
+    PYTHON: str | Path = ""
+    SCRIPT_MOUNTS: Sequence[str | Path] = ()
     SCRIPT_TIMEOUT: float = 30
     SCRIPT_MEMORY: int = 512_000_000
     SCRIPT_PROCESSES: int = 32

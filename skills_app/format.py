@@ -2,13 +2,18 @@
 
 import io
 import re
+import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from . import front_matter
 from .conf import conf
 from .errors import SkillError
+from .translation import gettext as _
 
+MAX_USABLE_NAME_CHARS = 200
+# The format's own limits, past which a skill loads with a warning.
 MAX_NAME_CHARS = 64
 MAX_DESCRIPTION_CHARS = 1024
 MAX_COMPATIBILITY_CHARS = 500
@@ -37,28 +42,31 @@ class SkillDocument:
 
 def decode(data: bytes) -> str:
     if len(data) > conf.MAX_MANIFEST_BYTES:
-        raise SkillError(f"It is over {conf.MAX_MANIFEST_BYTES} bytes.")
+        raise SkillError(_("It is over %d bytes.") % conf.MAX_MANIFEST_BYTES)
     try:
         return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
-        raise SkillError(
-            f"It is not UTF-8 text (at byte {error.start}). Save it as UTF-8."
-        ) from None
+        refusal = _("It is not UTF-8 text (at byte %d). Save it as UTF-8.")
+        raise SkillError(refusal % error.start) from None
 
 
 def parse(data: bytes, folder: str = "") -> SkillDocument:
     """Raises ``SkillError`` only if the skill could not be used at all."""
     source, body = front_matter.split(decode(data))
     fields, yaml_problem = front_matter.load(source)
-    name, description = _line(fields.get("name")) or folder, _line(fields.get("description"))
-    if not description:
-        hint = f" Its YAML is not valid: {yaml_problem}." if yaml_problem else ""
-        raise SkillError(f"Its front matter has no description.{hint}")
-    if not 0 < len(name) <= 200 or _UNUSABLE_NAME.search(name):
-        raise SkillError(f"Its name must be 1 to 200 characters with no slash, not {name[:80]!r}.")
-    warnings = _departures(fields, name, description, folder)
+    # macOS may store an accent as a character of its own, in a folder's name or in the text.
+    folder = unicodedata.normalize("NFC", folder)
+    name = unicodedata.normalize("NFC", _line(fields.get("name"))) or folder
+    if not (description := _line(fields.get("description"))):
+        hint = _("Its YAML is not valid: %s.") % yaml_problem if yaml_problem else _unknown(fields)
+        raise SkillError(" ".join([_("Its front matter has no description."), hint]).strip())
+    if not 0 < len(name) <= MAX_USABLE_NAME_CHARS or _UNUSABLE_NAME.search(name):
+        refusal = _("Its name must be 1 to %(limit)d characters with no slash, not %(name)r.")
+        raise SkillError(refusal % {"limit": MAX_USABLE_NAME_CHARS, "name": name[:80]})
+    warnings = list(_departures(fields, name, description, folder))
     if yaml_problem:
-        warnings.insert(0, f"Its YAML is not valid ({yaml_problem}), so it was read line by line.")
+        warning = _("Its YAML is not valid (%s), so it was read line by line.")
+        warnings.insert(0, warning % yaml_problem)
     return SkillDocument(name, description, _UNSTORABLE.sub("", body), fields, tuple(warnings))
 
 
@@ -68,26 +76,29 @@ def _line(value: Any) -> str:
     return " ".join(_UNSTORABLE.sub("", value).split()) if isinstance(value, str) else ""
 
 
-def _departures(fields: dict[str, Any], name: str, description: str, folder: str) -> list[str]:
-    words = name.split("-")
-    well_named = name == name.lower() and all(word.isalnum() for word in words)
-    unknown = ", ".join(ascii(key[:40]) for key in list(fields)[:50] if key not in KNOWN_FIELDS)
+def _unknown(fields: dict[str, Any]) -> str:
+    names = ", ".join(ascii(key[:40]) for key in list(fields)[:50] if key not in KNOWN_FIELDS)
+    return names and _("The format has no field %s.") % names
+
+
+def _departures(fields: dict[str, Any], name: str, description: str, folder: str) -> Iterator[str]:
+    if not _line(fields.get("name")):
+        yield _("It has no name, so its folder's is used.")
+    if folder and name != folder:
+        warning = _("Its name %(name)r differs from its folder's, %(folder)r.")
+        yield warning % {"name": name, "folder": folder}
+    if name != name.lower() or not all(word.isalnum() for word in name.split("-")):
+        yield _("Its name should be lowercase letters and digits, with single hyphens.")
     metadata = fields.get("metadata") or {}
-    checks = {
-        "It has no name, so its folder's is used.": not _line(fields.get("name")),
-        f"Its name {name!r} differs from its folder's, {folder!r}.": folder and name != folder,
-        "Its name should be lowercase letters and digits, with single hyphens.": not well_named,
-        "Its metadata should map text to text.": not isinstance(metadata, dict)
-        or not all(isinstance(value, str) for value in metadata.values()),
-        f"The format has no field {unknown}.": unknown,
-    }
-    lengths = (
-        ("name", len(name), MAX_NAME_CHARS),
-        ("description", len(description), MAX_DESCRIPTION_CHARS),
-        ("compatibility note", len(_line(fields.get("compatibility"))), MAX_COMPATIBILITY_CHARS),
-    )
-    return [warning for warning, applies in checks.items() if applies] + [
-        f"Its {what} has {length} characters; the format allows {limit}."
-        for what, length, limit in lengths
-        if length > limit
-    ]
+    if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
+        yield _("Its metadata should map text to text.")
+    if unknown := _unknown(fields):
+        yield unknown
+    for field, text, limit in (
+        ("name", name, MAX_NAME_CHARS),
+        ("description", description, MAX_DESCRIPTION_CHARS),
+        ("compatibility", _line(fields.get("compatibility")), MAX_COMPATIBILITY_CHARS),
+    ):
+        if len(text) > limit:
+            warning = _("Its field %(field)r has %(length)d characters; the limit is %(limit)d.")
+            yield warning % {"field": field, "length": len(text), "limit": limit}

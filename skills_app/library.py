@@ -17,7 +17,8 @@ from .conf import conf
 from .errors import SkillError
 from .format import decode, parse
 from .models import Blob, Skill, SkillFile, SkillVersion
-from .sources.base import TreeSource
+from .sources.base import TreeSource, check_size, counted
+from .translation import site_language
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,8 @@ def package(text: str | bytes, files: Mapping[str, bytes], folder: str = "") -> 
         raise SkillError(_("SKILL.md holds a NUL character."))
     if paths.is_litter(document.name):
         raise SkillError(_("A skill cannot be named %r.") % document.name)
-    if len(files) > conf.MAX_FILES:
-        raise SkillError(_("The skill has over %d files.") % conf.MAX_FILES)
-    _check_size(len(data) + sum(map(len, files.values())))
+    counted(list(files))
+    check_size(len(data) + sum(map(len, files.values())))
     kept: dict[str, bytes] = {}
     for given, content in files.items():
         path = clean_path(given)
@@ -74,11 +74,8 @@ def clean_path(path: str) -> str:
 
 
 def read_package(source: TreeSource, location: str) -> Package:
-    files, size = {}, 0
-    for path in source.files(location):
-        files[path] = source.read(location, path)
-        _check_size(size := size + len(files[path]))
-    return package(source.read(location, paths.MANIFEST), files, source.folder_name(location))
+    files = source.contents(location)
+    return package(files.pop(paths.MANIFEST), files, source.folder_name(location))
 
 
 def packages(source: TreeSource) -> Iterator[Package]:
@@ -112,7 +109,8 @@ def save(new: Package, *, skill: Skill | None = None, user: Any = None, note: st
     if current and same_text and dict(current.files.values_list("path", "blob")) == digests:
         return Saved(skill, current, changed=False, warnings=new.warnings)
     # A stored skill has no folder to differ from, so its lasting warnings may be fewer.
-    document = parse(new.text.encode(), new.name)
+    with site_language():
+        document = parse(new.text.encode(), new.name)
     version = skill.versions.create(
         number=skill.versions.aggregate(last=Max("number", default=0))["last"] + 1,
         text=new.text,
@@ -192,8 +190,3 @@ def _lock_blobs(digests: Any) -> set[str]:
     """So that a blob is not deleted as an orphan while a new version comes to share it."""
     blobs = Blob.objects.select_for_update().filter(pk__in=digests).order_by("pk")
     return set(blobs.values_list("pk", flat=True))
-
-
-def _check_size(size: int) -> None:
-    if size > conf.MAX_SKILL_BYTES:
-        raise SkillError(_("The skill's files are over %d bytes.") % conf.MAX_SKILL_BYTES)

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Collection
 
 from .errors import SkillError
+from .translation import gettext as _
 
 MANIFEST = "SKILL.md"
 MAX_PATH_CHARS = 500
@@ -35,11 +36,13 @@ def is_manifest(name: str) -> bool:
 
 def normalise(path: object) -> str:
     if not isinstance(path, str) or len(path) > MAX_PATH_CHARS or _UNUSABLE.search(path):
-        raise SkillError(f"A path must be text of up to {MAX_PATH_CHARS} printable characters.")
+        raise SkillError(
+            _("A path must be text of up to %d printable characters.") % MAX_PATH_CHARS
+        )
     slashed = path.replace("\\", "/")
     parts = [part for part in slashed.split("/") if part not in ("", ".")]
     if not parts or ".." in parts or re.match(r"/|[a-zA-Z]:/", slashed):
-        raise SkillError(f"The path {path!r} is refused: it must be relative, without '..'.")
+        raise SkillError(_("The path %r is refused: it must be relative, without '..'.") % path)
     return "/".join(parts)
 
 

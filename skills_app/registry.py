@@ -15,6 +15,7 @@ from .scripts import Grants, Runner
 from .session import Session
 from .sources import Problem, Source
 from .sources.site import site_sources
+from .translation import untranslated
 
 logger = logging.getLogger(__name__)
 
@@ -63,6 +64,7 @@ def offered(session: Session) -> dict[str, type[Arguments]]:
     }
 
 
+@untranslated()
 def perform(session: Session, arguments: BaseModel, grants: Grants | None = None) -> dict[str, Any]:
     """A source's own errors name paths and hosts, so they go to the log and not the model."""
     try:

@@ -65,11 +65,7 @@ class Session:
         if self.runner is None:
             raise SkillError("Running skills' scripts is not enabled.")
         found, location, path = self._locate(path, skill)
-        files, size = {}, 0
-        for name in [paths.MANIFEST, *found.source.files(location)]:
-            files[name] = found.source.read(location, name)
-            if (size := size + len(files[name])) > conf.MAX_SKILL_BYTES:
-                raise SkillError(f"The skill's files are over {conf.MAX_SKILL_BYTES} bytes.")
+        files = found.source.contents(location)
         bridge = Bridge(grants or Grants(), self.scope)
         about = {"name": found.entry.name, "description": found.entry.description}
         context = {"skill": about, "script": path, **bridge.describe()}

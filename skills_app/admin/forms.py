@@ -5,9 +5,9 @@ from django.template.defaultfilters import filesizeformat
 from django.utils.translation import gettext_lazy as _
 
 from skills_app import library
-from skills_app.conf import conf
 from skills_app.errors import SkillError
 from skills_app.models import Skill
+from skills_app.sources.base import check_size
 
 if TYPE_CHECKING:
     ModelForm = forms.ModelForm[Skill]
@@ -108,8 +108,7 @@ class SkillForm(ModelForm):
 
     def _package(self) -> library.Package:
         data, skill = self.cleaned_data, self.instance
-        if sum(file.size for file in data["add"]) > conf.MAX_SKILL_BYTES:
-            raise SkillError(_("The skill's files are over %d bytes.") % conf.MAX_SKILL_BYTES)
+        check_size(sum(file.size for file in data["add"]))  # before any is read
         stored = library.files_of(skill.current) if skill.current else {}
         files = {path: content for path, content in stored.items() if path not in data["remove"]}
         for file in data["add"]:

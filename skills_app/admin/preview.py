@@ -1,5 +1,6 @@
 """What a page shows of a SKILL.md, which may have come from anywhere."""
 
+import re
 from typing import Any
 
 import nh3
@@ -10,11 +11,14 @@ from markdown_it import MarkdownIt
 from skills_app.errors import SkillError
 from skills_app.format import parse
 
+# Past either limit, the text is shown as it was written.
 MAX_RENDERED_CHARS = 100_000
+MAX_TABLE_CELLS = 20_000
 
-# Without images, a preview fetches nothing.
+# Without images, a preview fetches nothing. Without reference links, one long address cannot be
+# multiplied into a huge page.
 _parser = MarkdownIt("commonmark", {"html": False})
-_parser.enable(["table", "strikethrough"]).disable("image")
+_parser.enable(["table", "strikethrough"]).disable(["image", "reference"])
 
 
 def preview(text: str, name: str = "") -> dict[str, Any]:
@@ -27,9 +31,15 @@ def preview(text: str, name: str = "") -> dict[str, Any]:
 
 
 def render(body: str) -> SafeString:
-    if len(body) > MAX_RENDERED_CHARS:
+    if len(body) > MAX_RENDERED_CHARS or _cells(body) > MAX_TABLE_CELLS:
         return format_html("<pre>{}</pre>", body)
     html = nh3.clean(
         _parser.render(body), url_schemes={"http", "https", "mailto"}, url_relative="deny"
     )
     return mark_safe(html)  # noqa: S308
+
+
+def _cells(body: str) -> int:
+    """At most. Short rows are padded to the header's width, so cells can outnumber characters."""
+    blocks = (block.split("\n") for block in re.split(r"\n[ \t]*\n", body))
+    return sum(len(rows) * max(row.count("|") for row in rows) for rows in blocks)

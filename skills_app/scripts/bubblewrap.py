@@ -80,7 +80,7 @@ def _python() -> tuple[str, list[str]]:
     if conf.PYTHON:
         given = Path(conf.PYTHON)
         homes = {given.parent.parent, given.resolve().parent.parent}
-        return conf.PYTHON, [
+        return str(given), [
             word
             for home in homes
             for name in ("bin", "lib", "pyvenv.cfg")

@@ -9,6 +9,7 @@ from skills_app.conf import conf
 from skills_app.errors import SkillError
 from skills_app.format import parse
 from skills_app.paths import MANIFEST
+from skills_app.translation import gettext as _
 
 # How many folders down a skill is looked for. Its own files may lie deeper.
 SEARCH_DEPTH = 5
@@ -58,6 +59,14 @@ class Source(ABC):
     @abstractmethod
     def read(self, location: str, path: str) -> bytes:
         """One of those files, or ``SKILL.md``."""
+
+    def contents(self, location: str) -> dict[str, bytes]:
+        """The whole skill by path, its SKILL.md included."""
+        contents, size = {}, 0
+        for path in [MANIFEST, *self.files(location)]:
+            contents[path] = self.read(location, path)
+            check_size(size := size + len(contents[path]))
+        return contents
 
     def holds(self, location: str) -> bool:
         """Whether an earlier version's location still gives that version's files."""
@@ -112,11 +121,16 @@ class TreeSource(Source):
 def bounded(data: bytes) -> bytes:
     """For what was read with a limit of one byte more than a skill may hold."""
     if len(data) > conf.MAX_SKILL_BYTES:
-        raise SkillError(f"The file is over {conf.MAX_SKILL_BYTES} bytes.")
+        raise SkillError(_("The file is over %d bytes.") % conf.MAX_SKILL_BYTES)
     return data
 
 
 def counted(paths: list[str]) -> list[str]:
     if len(paths) > conf.MAX_FILES:
-        raise SkillError(f"The skill has over {conf.MAX_FILES} files.")
+        raise SkillError(_("The skill has over %d files.") % conf.MAX_FILES)
     return paths
+
+
+def check_size(size: int) -> None:
+    if size > conf.MAX_SKILL_BYTES:
+        raise SkillError(_("The skill's files are over %d bytes.") % conf.MAX_SKILL_BYTES)

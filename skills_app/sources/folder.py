@@ -8,6 +8,7 @@ from django.apps import apps
 from skills_app.conf import conf
 from skills_app.errors import SkillError
 from skills_app.paths import MANIFEST, is_litter, is_manifest
+from skills_app.translation import gettext as _
 
 from .base import SEARCH_DEPTH, TreeSource, bounded, counted
 
@@ -32,7 +33,7 @@ class Folder(TreeSource):
         skill = Path(location).resolve()
         target = Path(_manifest(str(skill)) or skill / path) if path == MANIFEST else skill / path
         if not _is_inside(target, skill):
-            raise SkillError(f"{path} is not a file inside the skill's folder.")
+            raise SkillError(_("%s is not a file inside the skill's folder.") % path)
         with target.open("rb") as file:
             return bounded(file.read(min(target.stat().st_size, conf.MAX_SKILL_BYTES) + 1))
 

@@ -9,6 +9,8 @@ from django.utils.module_loading import import_string
 
 from skills_app.conf import conf
 from skills_app.errors import SkillError
+from skills_app.translation import gettext as _
+from skills_app.translation import site_language
 
 from .base import Listing, Problem, Source
 
@@ -35,11 +37,14 @@ class Missing(Source):
 @cache
 def site_sources() -> dict[str, Source]:
     """By name, in order. They are kept, because each remembers its last listing."""
-    return {name: _made(name, given) for name, given in conf.SOURCES.items()}
+    with site_language():
+        return {name: _made(name, given) for name, given in conf.SOURCES.items()}
 
 
 def site_source(name: str) -> Source:
-    return site_sources().get(name) or Missing(name, "SKILLS_SOURCES has no source of this name.")
+    with site_language():
+        reason = _("SKILLS_SOURCES has no source of this name.")
+    return site_sources().get(name) or Missing(name, reason)
 
 
 def _made(name: str, given: Source | str) -> Source:
@@ -47,8 +52,8 @@ def _made(name: str, given: Source | str) -> Source:
     try:
         source = import_string(given)() if isinstance(given, str) else given
     except Exception as error:
-        return Missing(name, f"The source could not be made: {ascii(error)[:500]}")
-    return source if isinstance(source, Source) else Missing(name, "It is not a Source.")
+        return Missing(name, _("The source could not be made: %s") % ascii(error)[:500])
+    return source if isinstance(source, Source) else Missing(name, _("It is not a Source."))
 
 
 @receiver(setting_changed)

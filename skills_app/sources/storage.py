@@ -10,6 +10,7 @@ from django.core.files import storage as django_storage
 from skills_app.conf import conf
 from skills_app.errors import SkillError
 from skills_app.paths import MANIFEST, is_litter, is_manifest
+from skills_app.translation import gettext as _
 
 from .base import SEARCH_DEPTH, Listing, Problem, TreeSource, bounded, counted
 
@@ -28,14 +29,10 @@ class Storage(TreeSource):
         allow: Collection[str] | None = None,
         refresh: float = 60,
     ) -> None:
-        self._storage, self.prefix, self.allow, self.refresh = (
-            storage,
-            prefix.strip("/"),
-            allow,
-            refresh,
-        )
-        name = storage if isinstance(storage, str) else type(storage).__name__
-        self.label = f"storage {name}:{self.prefix}"
+        self._storage, self.prefix = storage, prefix.strip("/")
+        self.allow, self.refresh = allow, refresh
+        self.alias = storage if isinstance(storage, str) else None
+        self.label = f"storage {self.alias or type(storage).__name__}:{self.prefix}"
         self._manifests: dict[str, str] = {}
         self._stamps: dict[str, str] = {}
         self._failure: Exception | None = None
@@ -63,10 +60,9 @@ class Storage(TreeSource):
         listing = super().listing()
         if self._failure is None:
             return listing
-        message = f"It could not be listed, so its last listing is used: {self._failure!a:.500}"
-        return Listing(
-            listing.entries, [Problem(self.label, "", message, False), *listing.problems]
-        )
+        message = _("It could not be listed, so its last listing is used: %s")
+        stale = Problem(self.label, "", message % ascii(self._failure)[:500], skipped=False)
+        return Listing(listing.entries, [stale, *listing.problems])
 
     def files(self, location: str) -> list[str]:
         paths = (path for path in self._walk(location, "") if not is_manifest(path))
@@ -75,7 +71,7 @@ class Storage(TreeSource):
     def read(self, location: str, path: str) -> bytes:
         path = self._manifests.get(location, path) if path == MANIFEST else path
         if self._is_link(location, path):
-            raise SkillError(f"{path} is a link.")
+            raise SkillError(_("%s is a link.") % path)
         with self.storage.open(posixpath.join(location, path)) as file:
             return bounded(file.read(conf.MAX_SKILL_BYTES + 1))
 

@@ -9,6 +9,7 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
 from skills_app import Folder, archives, library
+from skills_app.admin.preview import render
 from skills_app.models import Activation, Blob, LoadWarning, Skill
 from tests.conftest import PASSWORD
 
@@ -45,6 +46,10 @@ def test_a_refused_edit_keeps_the_text_and_saves_nothing(root):
     assert "Someone saved v2" in refused.text and first.skill.versions.count() == 2
     form = refused.context["adminform"].form
     assert (form["based_on"].value(), form["remove"].value()) == (second.version.pk, ["a"])
+
+
+def test_a_small_skill_cannot_make_a_huge_preview():
+    assert len(render(f"[a]: https://example.com/{'a' * 1000}\n\n" + "[a] " * 100)) < 2000
 
 
 def test_upload_disable_export_and_delete(root):

@@ -55,6 +55,7 @@ REFUSED = {
     "large file": (BIG, "'good/zeros' expands to over 50000 bytes"),
     "false size": (patched(BIG, 24, struct.pack("<I", 10)), "corrupt"),
     "large sum": (zipped({**GOOD, **dict.fromkeys("xyz", bytes(40_000))}), "over 100000 bytes"),
+    "packed": (zipped({**GOOD, "x": bytes(100_000)}, zipfile.ZIP_STORED), "zip is over 100000"),
     "no skill": (zipped({"readme.txt": ""}), "No SKILL.md"),
     "bad skill": (zipped({**GOOD, "worse/SKILL.md": "Hi"}), "worse/SKILL.md: It must begin"),
     "one name": (zipped({**GOOD, "other/SKILL.md": manifest("good")}), "also named 'good'"),

@@ -1,4 +1,5 @@
 import contextlib
+import unicodedata
 
 import pytest
 from hypothesis import example, given, settings
@@ -35,6 +36,26 @@ def test_a_file_saved_on_windows_loads_cleanly():
     assert (skill.description, skill.body, skill.warnings) == ("Two lines --- é", "A\n---\nB", ())
 
 
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("description:\xa0Fills", "no-break space in place of a space on line 3"),
+        ("description: Fills\x00", "illegal character on line 3"),
+        ("description: Fills\nx: a: b", "not allowed here on line 4"),
+    ],
+)
+def test_the_warning_says_what_is_wrong_with_the_yaml_and_where(line, cause):
+    skill = read(f"name: pdf\n{line}")
+    assert skill.description == "Fills" and cause in skill.warnings[0]
+
+
+@pytest.mark.parametrize("forms", [("NFC", "NFD"), ("NFD", "NFC")])
+def test_an_accent_is_the_same_however_it_is_stored(forms):
+    name, folder = (unicodedata.normalize(form, "café") for form in forms)
+    skill = read(f"name: {name}\ndescription: d", folder=folder)
+    assert (skill.name, skill.warnings) == ("café", ())
+
+
 def test_scalars_stay_as_written():
     skill = read(
         "name: no\ndescription: |\n  a\n  ---\n  b\nmetadata:\n  version: 1.10", folder="no"
@@ -67,13 +88,22 @@ def test_a_departure_from_the_format_is_only_a_warning(front, warning):
     ("front", "reason"),
     [
         ("name: pdf", "no description"),
+        ("Description: d", "no description. The format has no field 'Description'"),
         ("name: ../pdf\ndescription: d", "no slash"),
         (f"description: {'x' * 64_000}", "over 64000 characters"),
         (f"description: d\nx: {'[' * 21}{']' * 21}", "deeper than 20"),
         (f"description: &a d\nx: [{'*a, ' * 21}]", "over 20 YAML aliases"),
         (f"description: a: b\nx: [&a d, {'*a, ' * 21}]", "over 20 YAML aliases"),
     ],
-    ids=["no description", "path as name", "size", "depth", "aliases", "aliases in invalid YAML"],
+    ids=[
+        "no description",
+        "misspelt",
+        "path as name",
+        "size",
+        "depth",
+        "aliases",
+        "aliases in invalid YAML",
+    ],
 )
 def test_what_cannot_be_used_is_refused_with_its_reason(front, reason):
     with pytest.raises(SkillError, match=reason):
