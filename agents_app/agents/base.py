@@ -1,7 +1,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from types import MappingProxyType
-from typing import Any, Unpack
+from typing import Any, Unpack, get_args
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.validators import slug_re
@@ -129,6 +129,11 @@ def _check(agent: type[Agent]) -> None:
         raise ImproperlyConfigured(f"{path}.slug must be 1 to 64 letters, digits, '_' or '-'.")
     if (other := _path(declared_agents.get(agent.slug, agent))) != path:
         raise ImproperlyConfigured(f"{other} and {path} both have the slug {agent.slug!r}.")
+    for name in ("skills", "script_tools"):
+        if isinstance(getattr(agent, name), str | Source):
+            raise ImproperlyConfigured(f"{path}.{name} must be a list.")
+    if agent.workspace not in get_args(Access):
+        raise ImproperlyConfigured(f"{path}.workspace must be one of {get_args(Access)}.")
     names = set()
     for tool in agent.tools:
         if not isinstance(tool, BaseTool):

@@ -44,6 +44,9 @@ def test_the_row_overrides_the_class_where_it_is_filled_in(owner):
         ({"slug": "assistant"}, "both have the slug"),
         ({"slug": "x", "tools": [print]}, "@tool"),
         ({"slug": "x", "tools": [look, look]}, "two tools"),
+        ({"slug": "x", "skills": "refunds"}, "skills must be a list"),
+        ({"slug": "x", "script_tools": "look"}, "script_tools must be a list"),
+        ({"slug": "x", "workspace": "write"}, "read-write"),
     ],
 )
 def test_mistakes_are_reported_when_the_class_is_declared(attributes, cause):
