@@ -34,11 +34,11 @@ def parse_json(text: str | bytes, what: str) -> Any:
     return value
 
 
-def identifier(value: Any, name: str) -> str:
+def identifier(value: Any, name: str, limit: int = MAX_ID_CHARS) -> str:
     """An id or name of the client's choosing."""
-    if not isinstance(value, str) or not 0 < len(value) <= MAX_ID_CHARS or _UNUSABLE.search(value):
+    if not isinstance(value, str) or not 0 < len(value) <= limit or _UNUSABLE.search(value):
         message = _("“%(name)s” must be text of 1 to %(limit)d characters, with no control codes.")
-        raise InvalidInput(message % {"name": name, "limit": MAX_ID_CHARS}, field=name)
+        raise InvalidInput(message % {"name": name, "limit": limit}, field=name)
     return value
 
 

@@ -3,13 +3,11 @@
 ``user`` is who asks. Without one the caller is the site's own code, which may do anything.
 """
 
-import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from django.core.validators import slug_re
 from django.db import connection, transaction
 from django.utils.translation import gettext as _
 
@@ -17,31 +15,17 @@ from agents_app.agents.access import agents_for
 from agents_app.agents.base import declared_agents
 from agents_app.agents.registry import ensure_row
 from agents_app.conf import conf
-from agents_app.errors import Conflict, Forbidden, InvalidInput, NotFound, TooMany
+from agents_app.errors import Conflict, Forbidden, NotFound, TooMany
 from agents_app.models import AgentRecord, McpLink, McpServer
 from agents_app.remote import catalogue, declared
-from agents_app.remote.guard import check_url
+from agents_app.remote.guard import MAX_URL_LENGTH, check_url
 from agents_app.remote.names import normalize_server_id
 
-from . import access, mcp_authorising
+from . import access, mcp_authorising, mcp_inputs
 from .mcp_access import is_manager, may_connect, owns
+from .mcp_inputs import MAX_HEADER_CHARS, MAX_HEADERS, MAX_LISTED_TOOLS  # noqa: F401
 
 MAX_SERVERS_PER_USER = 20
-MAX_HEADERS = 20
-MAX_HEADER_CHARS = 8192
-MAX_LISTED_TOOLS = 1000
-HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}")
-HEADER_VALUE = re.compile(rf"[\x20-\x7e]{{1,{MAX_HEADER_CHARS}}}")
-# HTTP and MCP set these, and another value would break or misroute the request.
-RESERVED_HEADER = re.compile(
-    r"host|accept|connection|keep-alive|upgrade|te|trailer|expect|transfer-encoding"
-    r"|last-event-id|(content|proxy|mcp)-.*",
-    re.IGNORECASE,
-)
-UNUSABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
-
-Use = str | AgentRecord | Mapping[str, Any]
-"""An agent that gets every tool, or ``{"agent", "tools", "needs_approval"}``."""
 
 
 def add_server(
@@ -54,7 +38,7 @@ def add_server(
     site_wide: bool = False,
     headers: Mapping[str, str] | None = None,
     oauth_client: Mapping[str, str] | None = None,
-    agents: Iterable[Use] = (),
+    agents: Iterable[mcp_inputs.Use] = (),
 ) -> McpServer:
     """Store a Streamable HTTP server, or return the one that has this name and URL.
 
@@ -66,8 +50,8 @@ def add_server(
         raise Forbidden(_("Only staff can add MCP servers."))
     if not trusted and owner != user:
         raise Forbidden(_("You can add MCP servers only for yourself."))
-    name, url = _text(name, "name", 200), _url(url, trusted)
-    wanted = None if id is None else _id(id)
+    name, url = mcp_inputs.text(name, "name"), _url(url, trusted)
+    wanted = None if id is None else mcp_inputs.server_id(id)
     with _alone():
         theirs = McpServer.objects.filter(owner=owner)
         server = theirs.filter(name=name, url=url).first()
@@ -96,7 +80,7 @@ def change_server(
     enabled: bool | None = None,
     headers: Mapping[str, str] | None = None,
     oauth_client: Mapping[str, str] | None = None,
-    agents: Iterable[Use] | None = None,
+    agents: Iterable[mcp_inputs.Use] | None = None,
 ) -> McpServer:
     """Change what is given. ``agents`` replaces the links, and ``{}`` clears a secret."""
     _check_may_change(user, server)
@@ -107,7 +91,7 @@ def change_server(
         known_as = server.name, server.url
         if name not in (None, server.name):
             _check_not_declared(server, "name")
-            server.name = _text(name, "name", 200)
+            server.name = mcp_inputs.text(name, "name")
         if url is not None and url != server.url:
             _move(server, url, trusted)
         others = McpServer.objects.filter(owner=server.owner_id).exclude(pk=server.pk)
@@ -116,7 +100,7 @@ def change_server(
         ):
             raise Conflict(_("Another server has this name and URL."), field="name")
         if id is not None and id != server.server_id:
-            _give_id(server, _id(id))
+            _give_id(server, mcp_inputs.server_id(id))
             server.id_was_generated = False
         if enabled is not None:
             server.enabled = enabled
@@ -170,22 +154,10 @@ def _check_not_declared(server: McpServer, field: str) -> None:
         raise Conflict(message % field, field=field)
 
 
-def _text(value: Any, field: str, limit: int) -> str:
-    text = value.strip() if isinstance(value, str) else ""
-    if not 0 < len(text) <= limit or UNUSABLE.search(text):
-        message = _("“%(name)s” must be text of 1 to %(limit)d characters, with no control codes.")
-        raise InvalidInput(message % {"name": field, "limit": limit}, field=field)
-    return text
-
-
 def _url(value: Any, trusted: bool) -> str:
-    url = _text(value, "url", 2000)
+    url = mcp_inputs.text(value, "url", MAX_URL_LENGTH)
     check_url(url, trusted)
     return url
-
-
-def _id(value: Any) -> str:
-    return normalize_server_id(_text(value, "id", 200))
 
 
 def _generated_id(name: str) -> str:
@@ -220,53 +192,17 @@ def _move(server: McpServer, url: str, trusted: bool) -> None:
 def _set_secrets(server: McpServer, headers: Any, oauth_client: Any) -> None:
     if headers is not None:
         _check_not_declared(server, "headers")
-        server.headers = _headers(headers)
+        server.headers = mcp_inputs.headers(headers)
         server.checked_at = None
     if oauth_client is not None:
-        server.oauth_client = _oauth_client(oauth_client)
+        server.oauth_client = mcp_inputs.oauth_client(oauth_client)
 
 
-def _headers(given: Any) -> dict[str, str]:
-    if not isinstance(given, Mapping) or len(given) > MAX_HEADERS:
-        message = _("Headers must be at most %d names, each with its value.") % MAX_HEADERS
-        raise InvalidInput(message, field="headers")
-    checked: dict[str, str] = {}
-    for name, value in given.items():
-        # A bad name is not repeated: it may be a secret pasted in the wrong place.
-        if not isinstance(name, str) or not HEADER_NAME.fullmatch(name):
-            message = _("A header's name must be letters, digits and “-”, with no spaces.")
-        elif RESERVED_HEADER.fullmatch(name):
-            message = _("The header “%s” is set by the protocol.") % name
-        elif name.lower() in map(str.lower, checked):
-            message = _("The header “%s” is given twice.") % name
-        elif not isinstance(value, str) or not HEADER_VALUE.fullmatch(value.strip()):
-            message = _("The header “%(name)s” needs one line of 1 to %(limit)d ASCII characters.")
-            message %= {"name": name, "limit": MAX_HEADER_CHARS}
-        else:
-            checked[name] = value.strip()
-            continue
-        raise InvalidInput(message, field="headers")
-    return checked
-
-
-def _oauth_client(given: Any) -> dict[str, str]:
-    shapes: tuple[set[str], ...] = (set(), {"client_id"}, {"client_id", "client_secret"})
-    if not isinstance(given, Mapping) or set(given) not in shapes:
-        message = _("An OAuth client has a “client_id” and perhaps a “client_secret”.")
-        raise InvalidInput(message, field="oauth_client")
-    return {key: _text(value, "oauth_client", 2000) for key, value in given.items()}
-
-
-def _link(server: McpServer, uses: Iterable[Use], user: Any) -> list[AgentRecord]:
+def _link(server: McpServer, uses: Iterable[mcp_inputs.Use], user: Any) -> list[AgentRecord]:
     """What a use leaves unsaid stays as it was, so that a repeat undoes nobody's choice."""
     agents = []
-    for use in uses:
-        given = dict(use) if isinstance(use, Mapping) else {"agent": use}
-        agent = _agent(given.pop("agent", None), user)
-        if given.keys() - {"tools", "needs_approval"}:
-            message = _("An agent's entry has only “agent”, “tools” and “needs_approval”.")
-            raise InvalidInput(message, field="agents")
-        chosen = {key: _tool_list(names, key) for key, names in given.items()}
+    for slug, chosen in map(mcp_inputs.use, uses):
+        agent = _agent(slug, user)
         tools = declared.first_tools(agent.slug, server)
         first = {"tools": ["*"] if tools is None else tools, **chosen}
         McpLink.objects.update_or_create(
@@ -276,10 +212,7 @@ def _link(server: McpServer, uses: Iterable[Use], user: Any) -> list[AgentRecord
     return agents
 
 
-def _agent(given: Any, user: Any) -> AgentRecord:
-    slug = getattr(given, "slug", given)
-    if not isinstance(slug, str) or not slug_re.match(slug):
-        raise InvalidInput(_("Name each agent by its slug."), field="agents")
+def _agent(slug: str, user: Any) -> AgentRecord:
     if slug in declared_agents:
         ensure_row(slug)
     free = user is None or is_manager(user, "change")
@@ -287,10 +220,3 @@ def _agent(given: Any, user: Any) -> AgentRecord:
     if agent is None:
         raise NotFound(_("There is no agent named “%s”.") % slug[:64], field="agents")
     return agent
-
-
-def _tool_list(names: Any, key: str) -> list[str]:
-    if not isinstance(names, list | tuple) or len(names) > MAX_LISTED_TOOLS:
-        message = _("“%(name)s” must be a list of at most %(limit)d tools' names.")
-        raise InvalidInput(message % {"name": key, "limit": MAX_LISTED_TOOLS}, field="agents")
-    return list(dict.fromkeys(_text(name, key, 256) for name in names))
