@@ -21,6 +21,7 @@ from agents_app.errors import AgentsError
 from agents_app.models import AgentRecord
 from agents_app.models.agents import APIS
 from agents_app.services.inputs import parse_json
+from agents_app.tools.base import BaseTool
 from agents_app.tools.definition import registered_tools
 from agents_app.turns.recovering import budget_of
 
@@ -44,8 +45,9 @@ def tool_label(path: str) -> str:
         return format_html(
             "<b>{}</b> {}<small>{}</small>", path, badge("failed", _("missing")), hint
         )
+    asks = badge("waiting", _("asks for approval")) if tool.needs_approval else ""
     return format_html(
-        "<b>{}</b> <code>{}</code><small>{}</small>", tool.name, path, tool.description
+        "<b>{}</b> {}<code>{}</code><small>{}</small>", tool.name, asks, path, tool.description
     )
 
 
@@ -173,6 +175,8 @@ class AgentForm(ModelForm):
             self.fields[name].widget.choices = choices
         for name in self.fields.keys() & {"api", "fallback_api"}:
             self.fields[name].widget.choices = [("", _("Default")), *APIS]
+        if workspace := self.fields.get("workspace"):
+            workspace.widget.choices = [("", _("Default")), *workspace.widget.choices[1:]]
         for name, value in self._defaults().items():
             if value and name in self.fields:
                 self.fields[name].widget.attrs["placeholder"] = value
@@ -269,10 +273,13 @@ class AgentForm(ModelForm):
     def clean_sub_agents(self) -> list[str]:
         return list(dict.fromkeys(self.cleaned_data["sub_agents"]))
 
+    def _own_tools(self) -> list[BaseTool]:
+        paths = self.cleaned_data.get("tools", ())
+        return [*(registered_tools[p] for p in paths if p in registered_tools), *self.code.tools]
+
     def clean_script_tools(self) -> list[str]:
         data = self.cleaned_data
-        chosen = [registered_tools[p] for p in data.get("tools", ()) if p in registered_tools]
-        own = {tool.name for tool in (*chosen, *self.code.tools) if grantable(tool)}
+        own = {tool.name for tool in self._own_tools() if grantable(tool)}
         if others := sorted(set(data["script_tools"]) - own):
             message = _("Scripts can be granted only tools that the agent has, not: %s.")
             raise ValidationError(message % ", ".join(others))
@@ -280,8 +287,7 @@ class AgentForm(ModelForm):
 
     def _refuse_name_clashes(self) -> None:
         data = self.cleaned_data
-        chosen = [registered_tools[p] for p in data.get("tools", ()) if p in registered_tools]
-        names = {tool.name for tool in (*chosen, *self.code.tools)}
+        names = {tool.name for tool in self._own_tools()}
         if taken := sorted(names.intersection(data.get("sub_agents", ()))):
             message = _("A sub-agent cannot have the name of one of the agent's tools: %s.")
             self.add_error("sub_agents", message % ", ".join(taken))

@@ -2,6 +2,7 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.utils import unquote
+from django.contrib.admin.widgets import FilteredSelectMultiple
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import NoReverseMatch, reverse
@@ -57,16 +58,11 @@ class AgentAdmin(DeletesConversations, TestsConnections):
     list_display = ("title", "slug", "source", "model_name", "audience", "enabled", "chat")
     list_filter = lookups = ("enabled", "declared")
     search_fields = ("slug", "name")
-    filter_horizontal = ("groups",)
+    save_on_top = True
+    deletes_in_bulk = False  # Deleting one that is in use takes its slug, typed out.
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[AgentRecord]:
         return super().get_queryset(request).prefetch_related("groups")
-
-    def get_actions(self, request: HttpRequest, action_location: Any = None) -> dict[str, Any]:
-        location = {"action_location": action_location} if action_location else {}  # Django 6.1
-        actions = super().get_actions(request, **location)
-        # Agents are deleted one at a time.
-        return {name: action for name, action in actions.items() if name != "delete_selected"}
 
     def get_fieldsets(self, request: HttpRequest, obj: AgentRecord | None = None) -> Any:
         declared = obj is not None and obj.slug in declared_agents
@@ -86,17 +82,24 @@ class AgentAdmin(DeletesConversations, TestsConnections):
         identity = ["slug", "name", "description", "instructions"]
         model = ["model", "base_url", "api", *key, parameters, "strict_finish", "native_pdfs"]
         fallback = ["fallback_model", "fallback_base_url", "fallback_api", *fallback_key]
+        # A new agent needs none of these, and they would bury the rest.
+        tuning = {"classes": [] if obj else ["collapse"]}
         return [
             (None, {"fields": identity, "description": DECLARED if declared else None}),
             (_("Tools"), {"fields": [*(["class_tools"] if declared else []), *tools, "max_steps"]}),
             (_("Skills"), {"fields": [*(["class_skills"] if declared else []), *skilled]}),
-            (_("Model"), {"fields": [*model, *test]}),
-            (_("Fallback"), {"fields": fallback, "description": FALLBACK_HELP}),
-            (_("Context"), {"fields": ["context_window", "compact_after", *learnt]}),
-            (_("Budget"), {"fields": ["max_tree_tokens", "max_tree_cost"]}),
-            (_("Recovery"), {"fields": RECOVERY, "description": RECOVERY_HELP}),
             (_("Access"), {"fields": ["enabled", "groups"]}),
+            (_("Model"), {"fields": [*model, *test]}),
+            (_("Fallback"), {"fields": fallback, "description": FALLBACK_HELP, **tuning}),
+            (_("Context"), {"fields": ["context_window", "compact_after", *learnt], **tuning}),
+            (_("Budget"), {"fields": ["max_tree_tokens", "max_tree_cost"], **tuning}),
+            (_("Recovery"), {"fields": RECOVERY, "description": RECOVERY_HELP, **tuning}),
         ]
+
+    def formfield_for_manytomany(self, db_field: Any, request: Any, **kwargs: Any) -> Any:
+        # Django would head the boxes "Available limited to groups".
+        kwargs["widget"] = FilteredSelectMultiple(_("groups"), is_stacked=False)
+        return super().formfield_for_manytomany(db_field, request, **kwargs)
 
     def get_readonly_fields(self, request: HttpRequest, obj: AgentRecord | None = None) -> Any:
         shown = (

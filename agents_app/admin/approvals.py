@@ -4,19 +4,16 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.core.exceptions import PermissionDenied
-from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.urls import URLPattern, path
+from django.urls import URLPattern
 from django.utils.html import format_html
-from django.utils.translation import gettext, ngettext
+from django.utils.translation import gettext, ngettext_lazy
 from django.utils.translation import gettext_lazy as _
-from django.views.decorators.http import require_POST
 
 from agents_app.agents.base import declared_agents
-from agents_app.errors import AgentsError
 from agents_app.models import Approval, Conversation, Run
 from agents_app.models.approvals import PENDING_FIRST
 from agents_app.services import approvals
@@ -51,7 +48,7 @@ class ApprovalAdmin(ActionAdmin):
     list_select_related = ("call__run__agent", "call__run__owner", "decided_by")
     sortable_by = ()
     owner_field = "call__run__owner"
-    search_help_text = _("An approval's or run's id or its start, a tool's name, or a username.")
+    search_help_text = _("An approval's or run's id or its start, a tool, a username or an email.")
     actions = ("approve_selected", "deny_selected")
 
     @admin.display(description=_("tool"))
@@ -129,11 +126,6 @@ class ApprovalAdmin(ActionAdmin):
     def with_text(self, term: str) -> Q:
         return Q(call__name=term)
 
-    def changelist_view(
-        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
-    ) -> HttpResponse:
-        return super().changelist_view(request, {"title": _("Approvals"), **(extra_context or {})})
-
     def detail_context(self, request: HttpRequest, obj: Approval) -> dict[str, Any]:
         run = obj.call.run
         return {
@@ -149,24 +141,22 @@ class ApprovalAdmin(ActionAdmin):
         }
 
     def get_urls(self) -> list[URLPattern]:
-        answer = self.admin_site.admin_view(require_POST(self.answer_view))
         return [
-            path("<object_id>/answer/", answer, name=self._url_name("answer")),
+            self.post_route("answer", self.answer_view, self.has_view_permission),
             self.button("approve", self.approve_selected),
             self.button("deny", self.deny_selected),
             *super().get_urls(),
         ]
 
-    def answer_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
+    def answer_view(self, request: HttpRequest, approval: Approval) -> HttpResponse:
         """A refused answer comes back with what was typed."""
-        approval = self.find(request, object_id)
         if not (approval.request and approvals.may_decide(request.user, approval)):
             raise PermissionDenied
         forms = input_forms(approval, request.POST)
         if all(form.is_valid() for form in forms):
             answers = {form.key: form.answer for form in forms}
-            if self._decide(request, [approval], approved=True, answers=answers):
-                self.message_user(request, _("The answer was sent."), messages.SUCCESS)
+            done = ngettext_lazy("The answer was sent.", "The answers were sent.")
+            if self._decide(request, [approval], done, approved=True, answers=answers):
                 return HttpResponseRedirect(self.after_button(approval))
         context = self.detail_context(request, approval) | {"input_forms": forms}
         return self.page(request, self.detail_template, approval, **context)
@@ -177,37 +167,31 @@ class ApprovalAdmin(ActionAdmin):
     # Who may decide is for the service to say, one request at a time.
     @admin.action(description=_("Approve selected calls"), permissions=["view"])
     def approve_selected(self, request: HttpRequest, chosen: QuerySet[Approval]) -> None:
-        if count := self._decide(request, chosen, approved=True):
-            done = ngettext("Approved %d call.", "Approved %d calls.", count) % count
-            self.message_user(request, done, messages.SUCCESS)
+        done = ngettext_lazy("Approved %d call.", "Approved %d calls.")
+        self._decide(request, chosen, done, approved=True)
 
     @admin.action(description=_("Deny selected calls"), permissions=["view"])
     def deny_selected(self, request: HttpRequest, chosen: QuerySet[Approval]) -> None:
-        if count := self._decide(request, chosen, approved=False):
-            done = ngettext("Denied %d call.", "Denied %d calls.", count) % count
-            self.message_user(request, done, messages.SUCCESS)
+        done = ngettext_lazy("Denied %d call.", "Denied %d calls.")
+        self._decide(request, chosen, done, approved=False)
 
     def _decide(
         self,
         request: HttpRequest,
         chosen: Iterable[Approval],
+        done: Any,
         *,
         approved: bool,
         answers: dict[str, Any] | None = None,
     ) -> int:
         reason = request.POST.get("reason", "").strip()
         entry = gettext("Approved.") if approved else gettext("Denied.")
-        count, refusals = 0, []
-        for approval in chosen:
-            try:
-                with transaction.atomic():
-                    approvals.decide(
-                        request.user, approval, approved=approved, reason=reason, answers=answers
-                    )
-                    self.log_change(request, approval, entry)
-                count += 1
-            except AgentsError as error:
-                refusal = gettext("Did not decide on %(approval)s. %(reason)s")
-                refusals.append(refusal % {"approval": approval, "reason": error})
-        self.report_refusals(request, refusals)
-        return count
+
+        def decide(approval: Approval) -> None:
+            approvals.decide(
+                request.user, approval, approved=approved, reason=reason, answers=answers
+            )
+            self.log_change(request, approval, entry)
+
+        refused = _("Did not decide on %(row)s. %(reason)s")
+        return self.apply(request, chosen, decide, done=done, refused=refused)

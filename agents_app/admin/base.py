@@ -1,6 +1,7 @@
 """What the app's admins share: lists that stay cheap on large tables, and read-only pages."""
 
 import re
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 from uuid import UUID
@@ -13,7 +14,9 @@ from django.core.paginator import Paginator
 from django.db.models import Model, Q, QuerySet, Value
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.template.response import TemplateResponse
+from django.urls import URLPattern, path, reverse
 from django.utils.text import capfirst
+from django.views.decorators.http import require_POST
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -29,6 +32,16 @@ def starts_with(field: str, term: str) -> Q:
     if not re.fullmatch(r"[0-9a-fA-F]{4,32}", digits := term.replace("-", "")):
         return Q()
     return Q((f"{field}__range", (UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f")))))
+
+
+def _users_known_as(term: str, lookup: str = "exact") -> list[Any]:
+    """By username, or by an email address in any case, which several users may share."""
+    user = get_user_model()
+    known = Q((f"{user.USERNAME_FIELD}__{lookup}", term))
+    email = user.get_email_field_name()
+    if "@" in term and any(field.name == email for field in user._meta.concrete_fields):
+        known |= Q((f"{email}__iexact", term))
+    return list(user._default_manager.filter(known).values_list("pk", flat=True))
 
 
 class CappedPaginator(AnyPaginator):
@@ -56,6 +69,7 @@ class BaseAdmin(ModelAdmin):
     list_per_page = 50
     lookups: tuple[str, ...] = ()
     """The fields that a list's address may filter by."""
+    deletes_in_bulk = True
 
     class Media:
         css = {"all": ["agents_app/admin/admin.css"]}
@@ -64,6 +78,44 @@ class BaseAdmin(ModelAdmin):
         # Django allows any column, which would let "?output__contains=" read what a page hides.
         listed = lookup.split("__", maxsplit=1)[0] in self.lookups
         return listed and super().lookup_allowed(lookup, value, request)
+
+    def get_actions(self, request: HttpRequest, action_location: Any = None) -> dict[str, Any]:
+        location = {"action_location": action_location} if action_location else {}  # Django 6.1
+        actions = super().get_actions(request, **location)
+        if not self.deletes_in_bulk:
+            actions.pop("delete_selected", None)
+        return actions
+
+    def url_name(self, view: str) -> str:
+        return f"{self.opts.app_label}_{self.opts.model_name}_{view}"
+
+    def address(self, view: str, *args: Any) -> str:
+        return reverse(f"{self.admin_site.name}:{self.url_name(view)}", args=args)
+
+    def find(self, request: HttpRequest, object_id: str) -> Any:
+        if (obj := self.get_object(request, unquote(object_id))) is None:
+            raise Http404
+        return obj
+
+    def post_route(
+        self,
+        name: str,
+        handle: Callable[[HttpRequest, Any], HttpResponse],
+        permitted: Callable[[HttpRequest, Any], bool],
+    ) -> URLPattern:
+        """``ID/NAME/``, which takes a POST about one row."""
+
+        @require_POST
+        def view(request: HttpRequest, object_id: str) -> HttpResponse:
+            obj = self.get_object(request, unquote(object_id))
+            if not permitted(request, obj):
+                raise PermissionDenied
+            if obj is None:
+                raise Http404
+            return handle(request, obj)
+
+        guarded = self.admin_site.admin_view(view)
+        return path(f"<object_id>/{name}/", guarded, name=self.url_name(name))
 
     def may_view(self, request: HttpRequest, model: type[Model], obj: Model | None = None) -> bool:
         site = self.admin_site
@@ -116,21 +168,23 @@ class RecordAdmin(BaseAdmin):
         return queryset.filter(self._matching(term)) if term else queryset, False
 
     def _matching(self, term: str) -> Q:
-        """A username or an id finds only its own rows, which spares the search for text."""
-        user = get_user_model()
-        if owner := user._default_manager.filter(**{user.USERNAME_FIELD: term}).first():
-            return Q((self.owner_field, owner.pk))
+        """A user or an id finds only its own rows, which spares the search for text."""
+        owned = f"{self.owner_field}__in"
+        if owners := _users_known_as(term):
+            return Q((owned, owners))
         # One at a time, because no index serves an OR across tables.
         rows = self.model._default_manager.values_list("pk", flat=True)
         ids = [pk for way in self.with_id(term) if way for pk in rows.filter(way)]
         if ids and len(term) >= SHORT_ID:
             return Q(pk__in=ids)
-        return Q(pk__in=ids) | self.with_text(term)
+        return Q(pk__in=ids) | Q((owned, _users_known_as(term, "iexact"))) | self.with_text(term)
 
-    def find(self, request: HttpRequest, object_id: str) -> Any:
-        if (obj := self.get_object(request, unquote(object_id))) is None:
-            raise Http404
-        return obj
+    def changelist_view(
+        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        # Django's title would be "Select run to change".
+        context = {"title": capfirst(self.opts.verbose_name_plural), **(extra_context or {})}
+        return super().changelist_view(request, context)
 
     def detail_context(self, request: HttpRequest, obj: Any) -> dict[str, Any]:
         raise NotImplementedError

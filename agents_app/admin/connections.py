@@ -3,13 +3,10 @@
 from collections.abc import Iterable
 
 from django.contrib import admin, messages
-from django.contrib.admin.utils import unquote
-from django.core.exceptions import PermissionDenied
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
-from django.urls import URLPattern, path, reverse
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
-from django.views.decorators.http import require_POST
 
 from agents_app.models import AgentRecord
 from agents_app.services.model_probes import probe
@@ -23,9 +20,8 @@ class TestsConnections(BaseAdmin):
     actions = ("test_connections",)
 
     def get_urls(self) -> list[URLPattern]:
-        view = self.admin_site.admin_view(require_POST(self._test_view))
-        own = path("<object_id>/test/", view, name="agents_app_agentrecord_test")
-        return [own, *super().get_urls()]
+        test = self.post_route("test", self._test_view, self.has_change_permission)
+        return [test, *super().get_urls()]
 
     @admin.action(description=_("Test the connection of selected agents"), permissions=["change"])
     def test_connections(self, request: HttpRequest, selected: Iterable[AgentRecord]) -> None:
@@ -47,12 +43,6 @@ class TestsConnections(BaseAdmin):
             _("Save your changes first. It asks the saved model and its fallback for one word."),
         )
 
-    def _test_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        record = self.get_object(request, unquote(object_id))
-        if not self.has_change_permission(request, record):
-            raise PermissionDenied
-        if record is None:
-            raise Http404
+    def _test_view(self, request: HttpRequest, record: AgentRecord) -> HttpResponse:
         self.test_connections(request, [record])
-        page = f"{self.admin_site.name}:agents_app_agentrecord_change"
-        return HttpResponseRedirect(reverse(page, args=[record.pk]))
+        return HttpResponseRedirect(self.address("change", record.pk))

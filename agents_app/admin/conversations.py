@@ -20,7 +20,8 @@ class ConversationAdmin(RecordAdmin):
     list_display = ("heading", "agent", "owner", "active_at", "created_at")
     list_filter = ("agent", "created_at", "active_at")
     lookups = (*list_filter, "owner")
-    search_help_text = _("Part of a title, or an exact name, username or id.")
+    sortable_by = ("active_at", "created_at")
+    search_help_text = _("A username or an email, part of a title, or an exact name or id.")
 
     @admin.display(description=_("conversation"))
     def heading(self, conversation: Conversation) -> str:

@@ -20,6 +20,11 @@ def badge(state: str, label: Any) -> SafeString:
     return format_html('<span class="agents-badge agents-{}">{}</span>', state, label)
 
 
+def with_note(shown: str, note: Any) -> str:
+    """For a list's cell, where another column would not fit."""
+    return format_html('{}<small class="agents-note">{}</small>', shown, note) if note else shown
+
+
 def duration(start: datetime | None, end: datetime | None) -> str:
     """With no end, the time so far."""
     return seconds(max(0, ((end or timezone.now()) - start).total_seconds())) if start else ""

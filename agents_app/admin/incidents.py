@@ -1,9 +1,8 @@
 from typing import Any
 
 from django.contrib import admin, messages
-from django.core.exceptions import PermissionDenied
 from django.db.models import Q, QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest
 from django.urls import URLPattern
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
@@ -34,41 +33,40 @@ class IncidentAdmin(RunOperations):
     detail_template = "admin/agents_app/incident/detail.html"
     change_list_template = "admin/agents_app/console_list.html"
     list_display = (
-        *("heading", "state", "acknowledged", "cause", "agent", "owner"),
-        *("opened_at", "attempt_count"),
+        "heading",
+        "standing",
+        "cause",
+        "subject",
+        "owner",
+        "opened_at",
+        "attempt_count",
     )
-    list_filter = ("outcome", "cause", "run__agent", AcknowledgedFilter, "opened_at")
-    lookups = ("outcome", "cause", "run", "acknowledged", "opened_at")
+    list_filter = ("outcome", "cause", "agent", AcknowledgedFilter, "opened_at")
+    lookups = ("outcome", "cause", "run", "agent", "owner", "acknowledged", "opened_at")
     ordering = ("-opened_at",)
     sortable_by = ("opened_at",)
-    list_select_related = ("run__agent", "run__owner")
-    owner_field = "run__owner"
-    search_help_text = _("An incident's or run's id or its start, a request id, or a username.")
+    list_select_related = ("run", "agent", "owner")
+    search_help_text = _("An incident's or run's id, a request id, a username or an email.")
     actions = ("acknowledge_selected", *RunOperations.actions)
 
     @admin.display(description=_("incident"))
     def heading(self, incident: Incident) -> str:
         return str(incident)
 
-    @admin.display(description=_("outcome"))
     def state(self, incident: Incident) -> str:
         return display.badge(incident.outcome, incident.get_outcome_display())
 
+    @admin.display(description=_("outcome"))
+    def standing(self, incident: Incident) -> str:
+        seen = incident.acknowledged_at and _("acknowledged")
+        return display.with_note(self.state(incident), seen)
+
     @admin.display(description=_("agent"))
-    def agent(self, incident: Incident) -> Any:
-        return incident.run.agent or incident.run
+    def subject(self, incident: Incident) -> Any:
+        return incident.agent or incident.run
 
-    @admin.display(description=_("owner"))
-    def owner(self, incident: Incident) -> Any:
-        return incident.run.owner
-
-    @admin.display(description=_("duration"))
     def duration(self, incident: Incident) -> str:
         return display.duration(incident.opened_at, incident.closed_at)
-
-    @admin.display(description=_("acknowledged"), boolean=True)
-    def acknowledged(self, incident: Incident) -> bool:
-        return incident.acknowledged_at is not None
 
     def run_of(self, obj: Incident) -> Run:
         return obj.run
@@ -82,11 +80,6 @@ class IncidentAdmin(RunOperations):
 
     def with_text(self, term: str) -> Q:
         return Q(run__request_id=term)
-
-    def changelist_view(
-        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
-    ) -> HttpResponse:
-        return super().changelist_view(request, {"title": _("Incidents"), **(extra_context or {})})
 
     def detail_context(self, request: HttpRequest, obj: Incident) -> dict[str, Any]:
         return {
@@ -105,8 +98,7 @@ class IncidentAdmin(RunOperations):
 
     @admin.action(description=_("Acknowledge selected incidents"), permissions=["change"])
     def acknowledge_selected(self, request: HttpRequest, chosen: QuerySet[Incident]) -> None:
-        if not all(self.has_change_permission(request, incident) for incident in chosen):
-            raise PermissionDenied
+        self.check_may_change(request, chosen)
         count = 0
         for incident in chosen:
             if incidents.acknowledge(incident, request.user):

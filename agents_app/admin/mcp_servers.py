@@ -5,18 +5,16 @@ from typing import Any
 from urllib.parse import urlencode
 
 from django.contrib import admin, messages
-from django.contrib.admin.utils import unquote
-from django.core.exceptions import ImproperlyConfigured, PermissionDenied
+from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
 from django.db.models import QuerySet
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
-from django.urls import URLPattern, path, reverse
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern, reverse
 from django.utils.decorators import method_decorator
 from django.utils.html import format_html, format_html_join
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.debug import sensitive_post_parameters, sensitive_variables
-from django.views.decorators.http import require_POST
 
 from agents_app.errors import AgentsError
 from agents_app.models import McpLink, McpServer
@@ -119,7 +117,7 @@ class McpServerAdmin(BaseAdmin):
     def response_add(self, request: HttpRequest, obj: Any, *args: Any, **kwargs: Any) -> Any:
         plain = "_save" in request.POST and "_popup" not in request.POST
         if plain and self.has_view_permission(request, obj):
-            return HttpResponseRedirect(self._page(obj))
+            return HttpResponseRedirect(self.address("change", obj.pk))
         return super().response_add(request, obj, *args, **kwargs)
 
     def render_change_form(
@@ -144,20 +142,13 @@ class McpServerAdmin(BaseAdmin):
         return [self._button(*button) for button in buttons.items()] + super().get_urls()
 
     def _button(self, name: str, action: Any) -> URLPattern:
-        @require_POST
-        def view(request: HttpRequest, object_id: str) -> HttpResponse:
-            if not self.has_change_permission(request):
-                raise PermissionDenied
-            if (server := self.get_object(request, unquote(object_id))) is None:
-                raise Http404
+        def press(request: HttpRequest, server: McpServer) -> HttpResponse:
             action(request, server)
-            return HttpResponseRedirect(self._page(server))
+            return HttpResponseRedirect(self.address("change", server.pk))
 
-        guarded = transaction.non_atomic_requests(self.admin_site.admin_view(view))
-        return path(f"<object_id>/{name}/", guarded, name=f"agents_app_mcpserver_{name}")
-
-    def _page(self, server: McpServer) -> str:
-        return reverse(f"{self.admin_site.name}:agents_app_mcpserver_change", args=[server.pk])
+        route = self.post_route(name, press, self.has_change_permission)
+        transaction.non_atomic_requests(route.callback)
+        return route
 
     def _connect(self, request: HttpRequest, server: McpServer) -> None:
         try:
@@ -257,8 +248,7 @@ class McpLinkAdmin(BaseAdmin):
     def response_add(self, request: HttpRequest, obj: Any, *args: Any, **kwargs: Any) -> Any:
         """The tools can be listed only once the server is known."""
         self.message_user(request, _("Now choose the tools that the agent gets."))
-        page = reverse(f"{self.admin_site.name}:agents_app_mcplink_change", args=[obj.pk])
-        return HttpResponseRedirect(page)
+        return HttpResponseRedirect(self.address("change", obj.pk))
 
     def response_post_save_change(self, request: HttpRequest, obj: Any) -> HttpResponseRedirect:
         page = reverse(f"{self.admin_site.name}:agents_app_mcpserver_change", args=[obj.server_id])

@@ -5,14 +5,12 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
-from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.urls import URLPattern
-from django.utils.translation import gettext, ngettext
+from django.utils.translation import gettext, ngettext, ngettext_lazy
 from django.utils.translation import gettext_lazy as _
 
-from agents_app.errors import AgentsError
 from agents_app.models import Run, Status
 from agents_app.services import incidents, runs
 from agents_app.turns.accepting import TURN
@@ -64,20 +62,13 @@ class RunOperations(ActionAdmin):
 
     @admin.action(description=_("Retry selected turns"), permissions=["operate"])
     def retry_selected(self, request: HttpRequest, chosen: QuerySet[Any]) -> None:
-        count, refusals = 0, []
-        for run, obj in self._runs(request, chosen):
-            try:
-                with transaction.atomic():
-                    again = incidents.retry(run)
-                    self._log(request, run, obj, gettext("Retried as %s.") % again)
-                count += 1
-            except AgentsError as error:
-                refusal = gettext("Did not retry %(run)s. %(reason)s")
-                refusals.append(refusal % {"run": run, "reason": error})
-        if count:
-            done = ngettext("Retried %d turn.", "Retried %d turns.", count) % count
-            self.message_user(request, done, messages.SUCCESS)
-        self.report_refusals(request, refusals)
+        found = dict(self._runs(request, chosen))
+
+        def retry(run: Run) -> None:
+            self._log(request, run, found[run], gettext("Retried as %s.") % incidents.retry(run))
+
+        done = ngettext_lazy("Retried %d turn.", "Retried %d turns.")
+        self.apply(request, found, retry, done=done, refused=_("Did not retry %(row)s. %(reason)s"))
 
     def _runs(self, request: HttpRequest, chosen: Iterable[Any]) -> list[tuple[Run, Any]]:
         """Each run once. Last first, so that stopping one turn does not start the next."""

@@ -7,10 +7,11 @@ from django.urls import URLPattern, path
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from agents_app.models import Conversation, Incident, Run, Schedule
+from agents_app.models import Approval, Conversation, Incident, Run, Schedule
 from agents_app.services.incidents import banner_of
 from agents_app.services.runs import name_of
 from agents_app.turns.spending import money
+from agents_app.webhooks.deliveries import WEBHOOK
 
 from . import display, overview, timeline, tree
 from .workflows import KindFilter, WorkflowOperations
@@ -25,10 +26,10 @@ def _cost_of(family: tree.Tree | None) -> str:
 class RunAdmin(WorkflowOperations):
     detail_template = "admin/agents_app/run/detail.html"
     change_list_template = "admin/agents_app/run/change_list.html"
-    list_display = ("heading", "state", "agent", "owner", "created_at", "duration", "tokens")
+    list_display = ("heading", "standing", "agent", "owner", "created_at", "duration", "tokens")
     list_filter = ("status", KindFilter, "agent", "created_at")
     lookups = ("status", "kind", "agent", "created_at", "owner", "conversation", "schedule")
-    search_help_text = _("A run's id or its start, or an exact username.")
+    search_help_text = _("A run's id or its start, a username or an email.")
 
     @admin.display(description=_("run"))
     def heading(self, run: Run) -> str:
@@ -36,9 +37,12 @@ class RunAdmin(WorkflowOperations):
             return f"{run} ({name})"
         return gettext("%s (sub-agent)") % run if run.parent_id else str(run)
 
-    @admin.display(description=_("status"))
     def state(self, run: Run) -> str:
         return display.badge(run.status, run.get_status_display())
+
+    @admin.display(description=_("status"))
+    def standing(self, run: Run) -> str:
+        return display.with_note(self.state(run), run.error_code)
 
     @admin.display(description=_("duration"))
     def duration(self, run: Run) -> str:
@@ -54,7 +58,7 @@ class RunAdmin(WorkflowOperations):
     def changelist_view(
         self, request: HttpRequest, extra_context: dict[str, Any] | None = None
     ) -> HttpResponse:
-        context = {"title": _("Runs"), "may_start": self.may_start(request)}
+        context = {"may_start": self.may_start(request)}
         return super().changelist_view(request, context | (extra_context or {}))
 
     def run_of(self, obj: Run) -> Run:
@@ -68,17 +72,25 @@ class RunAdmin(WorkflowOperations):
         return {
             **self.operations_context(request, obj),
             **self.routine_context(request, obj),
-            "may_view_schedule": self.may_view(request, Schedule),
+            "may_view_schedule": obj.kind != WEBHOOK and self.may_view(request, Schedule),
             "state": self.state(obj),
             "duration": self.duration(obj),
             "banner": banner_of(obj),
             "incidents": incidents,
+            "approvals": self._pending(request, obj, family),
             "tree": family,
             "cost": obj.cost and money(obj.cost),
             "tree_cost": _cost_of(family),
             "events": timeline.events_of(obj, incidents),
             "may_read": self.may_view(request, Conversation, obj.conversation),
         }
+
+    def _pending(self, request: HttpRequest, run: Run, family: tree.Tree | None) -> list[Approval]:
+        """The approvals that hold up the run's tree, as far as this user may see them."""
+        runs = [node.run for node in family.nodes] if family else [run]
+        rows = Approval.objects.filter(call__run__in=runs, status=Approval.Status.PENDING)
+        rows = rows.select_related("call").order_by("created_at")
+        return [row for row in rows if self.may_view(request, Approval, row)]
 
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view(self.overview_view)

@@ -1,19 +1,17 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.core.exceptions import PermissionDenied
-from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 from django.utils.text import Truncator
-from django.utils.translation import gettext
+from django.utils.translation import gettext, ngettext_lazy
 from django.utils.translation import gettext_lazy as _
 
-from agents_app.alarms.actions import METHOD, PROMPT
-from agents_app.errors import AgentsError
 from agents_app.models import Conversation, Run, Schedule
+from agents_app.models.schedules import LISTED
 from agents_app.services import schedules
 
 from . import display
@@ -24,13 +22,19 @@ State = Schedule.Status
 MAX_HISTORY = 20
 
 
+class AgentFilter(admin.RelatedFieldListFilter):
+    """Offers no "empty" choice: only webhooks' alarms have no agent, and they are not listed."""
+
+    include_empty_choice = False
+
+
 @admin.register(Schedule)
 class ScheduleAdmin(ActionAdmin):
     detail_template = "admin/agents_app/schedule/detail.html"
     list_display = ("heading", "state", "repeats", "next_at", "agent", "owner", "failures")
-    list_filter = ("status", "agent", "created_at")
-    lookups = (*list_filter, "owner")
-    search_help_text = _("A schedule's id or its start, a method's name, or an exact username.")
+    list_filter = ("status", ("agent", AgentFilter), "created_at")
+    lookups = ("status", "agent", "created_at", "owner")
+    search_help_text = _("A schedule's id or its start, a method, a username or an email.")
     actions = ("pause_selected", "resume_selected", "run_selected", "cancel_selected")
 
     @admin.display(description=_("schedule"))
@@ -49,7 +53,7 @@ class ScheduleAdmin(ActionAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Schedule]:
         # A webhook's alarm is managed through its delivery.
-        return super().get_queryset(request).filter(action__in=(PROMPT, METHOD))
+        return super().get_queryset(request).filter(LISTED)
 
     def with_text(self, term: str) -> Q:
         return Q(method=term)
@@ -61,11 +65,6 @@ class ScheduleAdmin(ActionAdmin):
         if not self.has_add_permission(request):
             raise PermissionDenied
         return form_page(self, request, ScheduleForm, _("Add schedule"), _("Schedule"))
-
-    def changelist_view(
-        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
-    ) -> HttpResponse:
-        return super().changelist_view(request, {"title": _("Schedules"), **(extra_context or {})})
 
     def detail_context(self, request: HttpRequest, obj: Schedule) -> dict[str, Any]:
         buttons = [
@@ -100,38 +99,35 @@ class ScheduleAdmin(ActionAdmin):
 
     @admin.action(description=_("Pause selected schedules"), permissions=["change"])
     def pause_selected(self, request: HttpRequest, chosen: QuerySet[Schedule]) -> None:
-        self._apply(request, chosen, schedules.pause, gettext("Paused"))
+        done = ngettext_lazy("Paused %d schedule.", "Paused %d schedules.")
+        self._apply(request, chosen, schedules.pause, gettext("Paused."), done)
 
     @admin.action(description=_("Resume selected schedules"), permissions=["change"])
     def resume_selected(self, request: HttpRequest, chosen: QuerySet[Schedule]) -> None:
-        self._apply(request, chosen, schedules.resume, gettext("Resumed"))
+        done = ngettext_lazy("Resumed %d schedule.", "Resumed %d schedules.")
+        self._apply(request, chosen, schedules.resume, gettext("Resumed."), done)
 
     @admin.action(description=_("Run selected schedules now"), permissions=["change"])
     def run_selected(self, request: HttpRequest, chosen: QuerySet[Schedule]) -> None:
-        self._apply(request, chosen, schedules.run_now, gettext("Started"))
+        done = ngettext_lazy("Started %d schedule.", "Started %d schedules.")
+        self._apply(request, chosen, schedules.run_now, gettext("Started."), done)
 
     @admin.action(description=_("Cancel selected schedules"), permissions=["change"])
     def cancel_selected(self, request: HttpRequest, chosen: QuerySet[Schedule]) -> None:
-        self._apply(request, chosen, schedules.cancel, gettext("Cancelled"))
+        done = ngettext_lazy("Cancelled %d schedule.", "Cancelled %d schedules.")
+        self._apply(request, chosen, schedules.cancel, gettext("Cancelled."), done)
 
     def _apply(
         self,
         request: HttpRequest,
         chosen: Iterable[Schedule],
         operation: Callable[[Schedule], object],
-        done: str,
+        entry: str,
+        done: Any,
     ) -> None:
-        if not all(self.has_change_permission(request, row) for row in chosen):
-            raise PermissionDenied
-        count, refusals = 0, []
-        for row in chosen:
-            try:
-                with transaction.atomic():
-                    operation(row)
-                    self.log_change(request, row, f"{done}.")
-                count += 1
-            except AgentsError as error:
-                refusals.append(f"{row}: {error}")
-        if count:
-            self.message_user(request, f"{done}: {count}.", messages.SUCCESS)
-        self.report_refusals(request, refusals)
+        def change(row: Schedule) -> None:
+            operation(row)
+            self.log_change(request, row, entry)
+
+        self.check_may_change(request, chosen)
+        self.apply(request, chosen, change, done=done, refused=_("%(row)s: %(reason)s"))

@@ -14,7 +14,7 @@ from agents_app.conf import conf
 from agents_app.services import usage
 from agents_app.turns.spending import today
 
-from .chart import BASELINE, HEIGHT, LEFT, MAX_LABELS, WIDTH
+from .chart import BASELINE, HEIGHT, slots
 
 DEFAULT_DAYS, MAX_DAYS = 30, 366
 
@@ -72,24 +72,13 @@ def _report(first: date, last: date) -> dict[str, Any]:
 def _chart(title: Any, period: list[date], values: dict[date, Any]) -> dict[str, Any]:
     unit = 10 ** math.floor(math.log10(max(values.values()) / 2))
     half = math.ceil(max(values.values()) / 2 / unit) * unit
-    scale, slot = HEIGHT / (2 * half), WIDTH / len(period)
-    width, every = min(slot * 0.75, 56), math.ceil(len(period) / MAX_LABELS)
-    bars = []
-    for index, day in enumerate(period):
-        middle, height = LEFT + slot * (index + 0.5), values.get(day, 0) * scale
-        bars.append(
-            {
-                "day": day,
-                "value": values.get(day, 0),
-                "middle": round(middle, 2),
-                "x": round(middle - width / 2, 2),
-                "y": round(BASELINE - height, 2),
-                "height": round(height, 2),
-                "labelled": (len(period) - 1 - index) % every == 0,
-            }
-        )
+    scale, bars = HEIGHT / (2 * half), []
+    for slot, day in zip(slots(len(period)), period, strict=True):
+        height = round((value := values.get(day, 0)) * scale, 2)
+        y = round(BASELINE - height, 2)
+        bars.append({"day": day, "value": value, "slot": slot, "y": y, "height": height})
     gridlines = [(_short(value), BASELINE - value * scale) for value in (0, half, 2 * half)]
-    return {"title": title, "bars": bars, "bar_width": round(width, 2), "gridlines": gridlines}
+    return {"title": title, "bars": bars, "gridlines": gridlines}
 
 
 def _short(value: float) -> str:

@@ -4,18 +4,14 @@ import json
 from typing import Any
 
 from django import forms
-from django.contrib import admin, messages
-from django.contrib.admin.utils import unquote
-from django.core.exceptions import PermissionDenied
+from django.contrib import admin
 from django.db import transaction
 from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
-from django.http import Http404, HttpRequest, HttpResponse
-from django.urls import URLPattern, path
-from django.utils.translation import gettext, ngettext
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern
+from django.utils.translation import gettext, ngettext_lazy
 from django.utils.translation import gettext_lazy as _
-from django.views.decorators.http import require_POST
 
-from agents_app.errors import AgentsError
 from agents_app.models import Conversation, Run, WebhookAttempt, WebhookDelivery, WebhookEndpoint
 from agents_app.webhooks import deliveries, signing
 
@@ -109,16 +105,10 @@ class WebhookEndpointAdmin(BaseAdmin):
         return [describe(endpoint) for endpoint in endpoints], counts, set(), []
 
     def get_urls(self) -> list[URLPattern]:
-        rotate = self.admin_site.admin_view(require_POST(self.rotate_view))
-        name = "agents_app_webhookendpoint_rotate"
-        return [path("<object_id>/rotate/", rotate, name=name), *super().get_urls()]
+        rotate = self.post_route("rotate", self.rotate_view, self.has_change_permission)
+        return [rotate, *super().get_urls()]
 
-    def rotate_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        endpoint = self.get_object(request, unquote(object_id))
-        if not self.has_change_permission(request, endpoint):
-            raise PermissionDenied
-        if endpoint is None:
-            raise Http404
+    def rotate_view(self, request: HttpRequest, endpoint: WebhookEndpoint) -> HttpResponse:
         with transaction.atomic():
             secret = signing.rotate(endpoint)
             self.log_change(request, endpoint, gettext("Rotated the secret."))
@@ -194,19 +184,11 @@ class WebhookDeliveryAdmin(ActionAdmin):
 
     @admin.action(description=_("Redeliver selected webhooks"), permissions=["change"])
     def redeliver_selected(self, request: HttpRequest, chosen: QuerySet[Any]) -> None:
-        if not all(self.has_change_permission(request, delivery) for delivery in chosen):
-            raise PermissionDenied
-        count, refusals = 0, []
-        for delivery in chosen:
-            try:
-                with transaction.atomic():
-                    deliveries.redeliver(delivery)
-                    self.log_change(request, delivery, gettext("Redelivered."))
-                count += 1
-            except AgentsError as error:
-                refusal = gettext("Did not redeliver %(delivery)s. %(reason)s")
-                refusals.append(refusal % {"delivery": delivery, "reason": error})
-        if count:
-            done = ngettext("Queued %d delivery.", "Queued %d deliveries.", count) % count
-            self.message_user(request, done, messages.SUCCESS)
-        self.report_refusals(request, refusals)
+        def redeliver(delivery: WebhookDelivery) -> None:
+            deliveries.redeliver(delivery)
+            self.log_change(request, delivery, gettext("Redelivered."))
+
+        self.check_may_change(request, chosen)
+        done = ngettext_lazy("Queued %d delivery.", "Queued %d deliveries.")
+        refused = _("Did not redeliver %(row)s. %(reason)s")
+        self.apply(request, chosen, redeliver, done=done, refused=refused)

@@ -18,6 +18,7 @@ from agents_app.fibers.definition import FIBER
 from agents_app.models import Run, Status, Step
 from agents_app.services import runs, workflows
 from agents_app.turns.accepting import TURN
+from agents_app.webhooks.deliveries import WEBHOOK
 from agents_app.workflows.definition import WORKFLOW
 
 from .display import badge, duration, readable
@@ -39,6 +40,7 @@ class KindFilter(admin.SimpleListFilter):
             (WORKFLOW, _("workflow")),
             (FIBER, _("fiber")),
             (METHOD, _("method")),
+            (WEBHOOK, _("webhook")),
         ]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Run]) -> QuerySet[Run]:
@@ -80,8 +82,8 @@ class WorkflowOperations(RunOperations):
     def get_urls(self) -> list[URLPattern]:
         guarded = self.admin_site.admin_view
         return [
-            path("start/", guarded(self.start_view), name=self._url_name("start")),
-            path("<object_id>/signal/", guarded(self.signal_view), name=self._url_name("signal")),
+            path("start/", guarded(self.start_view), name=self.url_name("start")),
+            path("<object_id>/signal/", guarded(self.signal_view), name=self.url_name("signal")),
             self.button("resume", self.resume_one),
             *super().get_urls(),
         ]
@@ -111,7 +113,7 @@ class WorkflowOperations(RunOperations):
                 if created:
                     self.log_change(request, run, done)
         except AgentsError as error:
-            self.report_refusals(request, [str(error)])
+            self.message_user(request, str(error), messages.WARNING)
         else:
             self.message_user(request, done, messages.SUCCESS)
 

@@ -8,7 +8,6 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from agents_app.errors import InvalidInput
 from agents_app.models import Schedule
 from agents_app.services import access, schedules
 
@@ -88,8 +87,6 @@ class Schedules(ViewSet):
     def create(self, request: Request) -> Response:
         """Schedule a message or a method, with one of `delay`, `at`, `every` and `cron`."""
         body = validated(NewScheduleSerializer, request.data)
-        if body.get("payload") and "method" not in body:
-            raise InvalidInput(str(_("Only a method takes a payload.")), field="payload")
         key = request.META.get("HTTP_IDEMPOTENCY_KEY", "")
         row = schedules.schedule(request.user, **body, idempotency_key=key, only_public=True)
         return Response(ScheduleSerializer(row).data, 201)

@@ -42,7 +42,7 @@ def detect(change: Change, interruption: Interrupted) -> tuple[Incident, Attempt
         incident = previous.incident
     else:
         incident, _ = Incident.objects.get_or_create(
-            run_id=change.run.id, closed_at=None, defaults={"cause": interruption.cause}
+            run=change.run, closed_at=None, defaults={"cause": interruption.cause}
         )
         change.set(in_incident=True)
     incident.last_cause, incident.last_detail = interruption.cause, interruption.detail

@@ -637,6 +637,32 @@ class Migration(migrations.Migration):
                         verbose_name="acknowledged by",
                     ),
                 ),
+                (
+                    "agent",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        editable=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="agents_app.agentrecord",
+                        verbose_name="agent",
+                    ),
+                ),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        editable=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                        verbose_name="owner",
+                    ),
+                ),
             ],
             options={
                 "verbose_name": "incident",
@@ -2061,6 +2087,14 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="logbatch",
             constraint=models.UniqueConstraint(fields=("run", "end"), name="agents_log_position"),
+        ),
+        migrations.AddIndex(
+            model_name="incident",
+            index=models.Index(fields=["owner", "opened_at"], name="agents_incident_owner"),
+        ),
+        migrations.AddIndex(
+            model_name="incident",
+            index=models.Index(fields=["agent", "opened_at"], name="agents_incident_agent"),
         ),
         migrations.AddIndex(
             model_name="incident",

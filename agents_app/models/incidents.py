@@ -1,4 +1,5 @@
 import uuid
+from typing import Any
 
 from django.conf import settings
 from django.db import models
@@ -6,6 +7,7 @@ from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from .agents import AgentRecord
 from .fields import CleanTextField
 from .runs import Run
 
@@ -32,6 +34,28 @@ class Incident(models.Model):
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     run = models.ForeignKey(Run, models.CASCADE, verbose_name=_("run"), related_name="incidents")
+    # Copies of the run's, which never change, so that a list can be filtered by one index. The run
+    # takes the incident with it, and a constraint would make recovery wait for these rows' locks.
+    owner = models.ForeignKey(
+        settings.AUTH_USER_MODEL,
+        models.DO_NOTHING,
+        verbose_name=_("owner"),
+        null=True,
+        editable=False,
+        related_name="+",
+        db_constraint=False,
+        db_index=False,
+    )
+    agent = models.ForeignKey(
+        AgentRecord,
+        models.DO_NOTHING,
+        verbose_name=_("agent"),
+        null=True,
+        editable=False,
+        related_name="+",
+        db_constraint=False,
+        db_index=False,
+    )
     cause = models.CharField(_("first cause"), max_length=16, choices=Cause.choices)
     # An interruption that exhausts a budget gets no attempt, so it is recorded here.
     last_cause = models.CharField(_("last cause"), max_length=16, choices=Cause.choices)
@@ -63,6 +87,8 @@ class Incident(models.Model):
         verbose_name = _("incident")
         verbose_name_plural = _("incidents")
         indexes = (
+            models.Index(fields=("owner", "opened_at"), name="agents_incident_owner"),
+            models.Index(fields=("agent", "opened_at"), name="agents_incident_agent"),
             models.Index(fields=("outcome", "opened_at"), name="agents_incident_outcome"),
             models.Index(fields=("cause", "opened_at"), name="agents_incident_cause"),
             models.Index(
@@ -79,6 +105,11 @@ class Incident(models.Model):
 
     def __str__(self) -> str:
         return f"incident {str(self.id)[:8]}"
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        if self._state.adding:
+            self.owner_id, self.agent_id = self.run.owner_id, self.run.agent_id
+        super().save(*args, **kwargs)
 
 
 class Attempt(models.Model):

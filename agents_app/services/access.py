@@ -12,11 +12,11 @@ from agents_app.agents.base import declared_agents
 from agents_app.agents.registry import ensure_row
 from agents_app.cleaning import clean_text
 from agents_app.errors import NotFound
-from agents_app.models import AgentRecord, Conversation, Run
+from agents_app.models import AgentRecord, Conversation, Incident, Run
 
 M = TypeVar("M", bound=Model)
 
-__all__ = ["conversations_for", "get_agent", "get_one", "offered_to", "runs_for"]
+__all__ = ["conversations_for", "get_agent", "get_one", "incidents_of", "offered_to", "runs_for"]
 
 
 def get_agent(user: Any, slug: str) -> AgentRecord:
@@ -34,8 +34,16 @@ def conversations_for(user: Any) -> QuerySet[Conversation]:
 
 
 def runs_for(user: Any) -> QuerySet[Run]:
-    own = Run.objects.filter(owner=user.pk, conversation__deleted_at=None)
-    return own.filter(Q(agent=None) | Q(agent__in=agents_for(user)))
+    return _own(Run.objects.filter(conversation__deleted_at=None), user)
+
+
+def incidents_of(user: Any) -> QuerySet[Incident]:
+    """Those of ``runs_for``."""
+    return _own(Incident.objects.filter(run__conversation__deleted_at=None), user)
+
+
+def _own(rows: QuerySet[M], user: Any) -> QuerySet[M]:
+    return rows.filter(Q(agent=None) | Q(agent__in=agents_for(user)), owner=user.pk)
 
 
 def get_one(visible: QuerySet[M], pk: Any) -> M:

@@ -15,7 +15,7 @@ from agents_app.turns.accepting import TURN
 from agents_app.turns.spending import LIMIT_CODES
 
 from . import turns
-from .access import runs_for
+from .access import incidents_of
 
 
 def sees_all(user: Any) -> bool:
@@ -23,8 +23,7 @@ def sees_all(user: Any) -> bool:
 
 
 def incidents_for(user: Any) -> QuerySet[Incident]:
-    everything = Incident.objects.all()
-    return everything if sees_all(user) else everything.filter(run__in=runs_for(user))
+    return Incident.objects.all() if sees_all(user) else incidents_of(user)
 
 
 def banner_of(run: Run) -> str:

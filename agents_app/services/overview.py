@@ -25,12 +25,12 @@ class Window:
 
     @classmethod
     def last(cls, count: int, unit: Literal["hour", "day"]) -> "Window":
-        latest, step = timezone.now().replace(minute=0, second=0, microsecond=0), timedelta(hours=1)
-        if timezone.is_aware(latest) and unit == "day":
-            # Days are local. Hours stay in UTC, where none is skipped or repeated.
-            latest = timezone.localtime().replace(minute=0, second=0, microsecond=0)
+        now, step = timezone.now(), timedelta(hours=1)
+        # Days are local. Hours stay in UTC, where none is skipped or repeated.
         if unit == "day":
-            latest, step = latest.replace(hour=0), timedelta(days=1)
+            local = timezone.localtime(now) if timezone.is_aware(now) else now
+            now, step = local.replace(hour=0), timedelta(days=1)
+        latest = now.replace(minute=0, second=0, microsecond=0)
         return cls(unit, [latest - step * back for back in reversed(range(count))])
 
     @property

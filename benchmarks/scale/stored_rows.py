@@ -9,7 +9,6 @@ from django.db.models import Model
 
 from agents_app import models
 
-MESSAGES_PER_RUN = 10  # Messages outlive their runs, so most have none.
 AGENTS = 5
 PARTS = json.dumps([{"type": "text", "text": "Shelf nine has twelve articles in stock. " * 4}])
 STOCK = "(SELECT id FROM agents_app_agentrecord WHERE slug = 'stock')"
@@ -216,6 +215,8 @@ class History:
             10,
             id=key("incident"),
             run_id=key("run"),
+            owner_id=owner_of("n / 5"),
+            agent_id=agent_of("n / 5"),
             cause=cause,
             outcome=mostly("completed", exhausted=43),
             opened_at=at,

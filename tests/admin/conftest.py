@@ -21,6 +21,23 @@ def root(client, staff):
 
 
 @pytest.fixture
+def page(page, live_server, root):
+    """A browser tab in which the superuser is already signed in."""
+    cookies = root.cookies.items()
+    page.context.add_cookies(
+        [{"name": name, "value": cookie.value, "url": live_server.url} for name, cookie in cookies]
+    )
+    return page
+
+
+@pytest.fixture
+def shoot(page, tmp_path):
+    return lambda name: page.screenshot(
+        path=tmp_path / f"{name}.png", full_page=True, caret="initial"
+    )
+
+
+@pytest.fixture
 def limited(django_user_model):
     """Makes a client for a member of staff who has only the named permissions."""
 

@@ -1,3 +1,5 @@
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
 from agents_app import tool
@@ -19,6 +21,12 @@ STOCK_LEVEL = f"{__name__}.stock_level"
 
 def url(model, view="changelist", obj=None):
     return reverse(f"admin:agents_app_{model}_{view}", args=[obj.pk] if obj else [])
+
+
+def queries(client, address):
+    with CaptureQueriesContext(connection) as captured:
+        assert client.get(address).status_code == 200
+    return [query["sql"] for query in captured]
 
 
 def ask(user, text, *replies, conversation="default"):

@@ -6,11 +6,9 @@ from agents_app import AgentTool, tool
 from agents_app.models import AgentRecord, Approval, Conversation, Run
 from agents_app.services import approvals
 from agents_app.testing import Call, ScriptedModel, run_until_idle
-from tests.conftest import PASSWORD
 from tests.turns.support import ask, declare
 
-from .support import HOSTILE, url
-from .test_lists import queries
+from .support import HOSTILE, queries, url
 
 
 def pay(to: str) -> str:
@@ -140,24 +138,31 @@ def test_deleting_a_sub_agent_lets_its_parent_go_on(root, owner):
     assert (run.status, Approval.objects.count()) == ("completed", 0)
 
 
-def test_from_the_queue_to_the_tree(page, live_server, staff, owner, tmp_path):
+def test_a_waiting_run_links_to_the_requests_that_the_reader_may_see(limited, owner):
+    approval = waiting(owner)
+    page, link = url("run", "change", approval.call.run.root), url("approval", "change", approval)
+    decider = limited("view_run", "add_effect")
+    assert link not in limited("view_run").get(page).text
+    assert link in decider.get(page).text
+    decider.post(url("approval", "approve", approval))
+    assert link not in decider.get(page).text
+
+
+def test_from_the_queue_to_the_tree(page, live_server, owner, shoot):
     first, second = waiting(owner), waiting(owner, to="Bob")
     waiting(owner, tip)
     page.goto(f"{live_server}{url('approval')}")
-    page.get_by_label("Username").fill("staff")
-    page.get_by_label("Password").fill(PASSWORD)
-    page.get_by_role("button", name="Log in").click()
     page.get_by_role("row").filter(has_text="Bob").get_by_role("button", name="Approve").click()
     page.get_by_text("Approved 1 call.").wait_for()
-    page.screenshot(path=tmp_path / "queue.png", full_page=True)
+    shoot("queue")
     page.goto(f"{live_server}{url('approval', 'change', first)}")
     page.get_by_label("Reason").fill("Wrong account.")
-    page.screenshot(path=tmp_path / "approval.png", full_page=True)
+    shoot("approval")
     page.get_by_role("button", name="Deny").click()
     page.get_by_text("Denied 1 call.").wait_for()
     page.goto(f"{live_server}{url('run', 'change', first.call.run)}")
     assert page.locator(".agents-tree tbody a").all_inner_texts() == [
         run.agent.slug for run in (first.call.run.root, first.call.run)
     ]
-    page.screenshot(path=tmp_path / "tree.png", full_page=True)
+    shoot("tree")
     assert statuses(first, second) == ["denied", "approved"]

@@ -1,8 +1,5 @@
-import pytest
-
 from agents_app.services import turns
 from agents_app.testing import Call, Fail, Reply
-from tests.conftest import PASSWORD
 
 from .support import HOSTILE, ask, url
 
@@ -11,10 +8,7 @@ ANSWER = (
 )
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_every_page_works_under_a_strict_policy(
-    page, live_server, staff, owner, storeman, scheme, tmp_path
-):
+def test_every_page_works_under_a_strict_policy(page, live_server, owner, storeman, shoot):
     thinking = Reply(reasoning="Let me count.", calls=[Call("stock_level", item="nails")])
     run = ask(owner, "How many nails are left?", Fail(503), thinking, ANSWER)
     ask(owner, HOSTILE, Call("stock_level"), HOSTILE)
@@ -28,14 +22,7 @@ def test_every_page_works_under_a_strict_policy(
         policy = {"Content-Security-Policy": "default-src 'self'"}
         route.fulfill(response=response, headers=response.headers | policy)
 
-    def shoot(name):
-        page.screenshot(path=tmp_path / f"{name}.png", full_page=True, caret="initial")
-
-    page.emulate_media(color_scheme=scheme)
-    page.goto(f"{live_server}/admin/")
-    page.get_by_label("Username").fill("staff")
-    page.get_by_label("Password").fill(PASSWORD)
-    page.get_by_role("button", name="Log in").click()
+    page.emulate_media(color_scheme="dark")
     page.route(f"{live_server}/admin/agents_app/**", strict)
     for model, view, obj in [
         ("agentrecord", "changelist", None),

@@ -1,23 +1,17 @@
 from agents_app.models import AgentRecord
 from agents_app.testing import Fail, ScriptedModel
-from tests.conftest import PASSWORD
 
 from .support import url
 
 
-def test_the_button_tests_the_connection_and_enter_still_saves(
-    page, live_server, staff, storeman, tmp_path
-):
+def test_the_button_tests_the_connection_and_enter_still_saves(page, live_server, storeman, shoot):
     AgentRecord.objects.update(fallback_model="spare", learnt_windows={"small@1a2b3c4d": 8192})
     page.goto(f"{live_server}{url('agentrecord', 'change', storeman)}")
-    page.get_by_label("Username").fill("staff")
-    page.get_by_label("Password").fill(PASSWORD)
-    page.get_by_role("button", name="Log in").click()
     replies = {"small": Fail(404, "The model `small` does not exist."), "spare": "OK"}
     with ScriptedModel(respond=lambda body: replies[body["model"]]):
         page.get_by_role("button", name="Test the connection").click()
         page.get_by_text("Check the model name").wait_for()
     assert "It answered in" in page.locator(".messagelist .success").inner_text()
-    page.screenshot(path=tmp_path / "tested.png", full_page=True)
+    shoot("tested")
     page.locator("#id_model").press("Enter")
     page.get_by_text("was changed successfully").wait_for()

@@ -6,7 +6,6 @@ from django.utils import timezone
 
 from agents_app.models import Attempt, Incident, Run
 from agents_app.testing import Fail, Reply
-from tests.conftest import PASSWORD
 
 from .support import ask, exhaust, url
 from .test_overview import worker
@@ -34,30 +33,25 @@ def incident(owner):
     return incident
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_from_the_overview_to_a_retry(page, live_server, staff, incident, scheme, tmp_path):
-    def shoot(name):
+def test_from_the_overview_to_a_retry(page, live_server, incident, shoot):
+    def check(name):
         assert page.locator("#content :is([style], style, script:not([src]))").count() == 0
-        page.screenshot(path=tmp_path / f"{name}.png", full_page=True, caret="initial")
+        shoot(name)
 
-    page.emulate_media(color_scheme=scheme)
     page.goto(f"{live_server}/admin/agents_app/")
-    page.get_by_label("Username").fill("staff")
-    page.get_by_label("Password").fill(PASSWORD)
-    page.get_by_role("button", name="Log in").click()
     page.get_by_role("link", name="Overview").click()
     page.get_by_role("img", name="Bar chart of 51 incidents").wait_for()
-    shoot("overview")
+    check("overview")
     page.locator(".agents-legend").get_by_role("link", name="exhausted").click()
     page.locator("#result_list").wait_for()
-    shoot("incidents")
+    check("incidents")
     page.get_by_role("link", name=str(incident)).click()
     assert page.locator(".agents-banner p").inner_text() == "We lost that one."
-    shoot("incident")
+    check("incident")
     page.get_by_role("button", name="Acknowledge").click()
     page.get_by_text("Acknowledged 1 incident.").wait_for()
     page.get_by_role("button", name="Retry this turn").click()
     page.get_by_text("Retried 1 turn.").wait_for()
     page.goto(f"{live_server}{url('run', 'change', incident.run)}")
     assert page.get_by_text("It is no longer the last turn").is_visible()
-    shoot("run")
+    check("run")

@@ -7,8 +7,7 @@ from agents_app.models import AgentRecord, Attempt, Cause, Incident, Message, Ru
 from agents_app.services import runs
 from agents_app.testing import Call, Fail, Reply, ScriptedModel, run_until_idle
 
-from .support import HOSTILE, ask, exhaust, url
-from .test_lists import queries
+from .support import HOSTILE, ask, exhaust, queries, url
 
 
 @pytest.fixture
@@ -63,7 +62,9 @@ def test_search_and_filters(root, incident, outsider, storeman):
     other = ask(outsider, "Hello", Fail(503), "Hi.").incidents.get()
     elsewhere = AgentRecord.objects.create(slug="other")
     Run.objects.filter(pk=other.run_id).update(request_id="req-7", agent=elsewhere)
-    Incident.objects.filter(pk=other.pk).update(cause="stall", opened_at="2020-01-01T00:00Z")
+    Incident.objects.filter(pk=other.pk).update(
+        agent=elsewhere, cause="stall", opened_at="2020-01-01T00:00Z"
+    )
     act(root, "incident", "acknowledge", other)
     for query, found in [
         ({"q": str(incident.id)[:8]}, [incident]),
@@ -73,7 +74,7 @@ def test_search_and_filters(root, incident, outsider, storeman):
         ({"q": HOSTILE}, []),
         ({"outcome__exact": "exhausted"}, [incident]),
         ({"cause__exact": "stall"}, [other]),
-        ({"run__agent__id__exact": storeman.pk}, [incident]),
+        ({"agent__id__exact": storeman.pk}, [incident]),
         ({"acknowledged": "yes"}, [other]),
         ({"acknowledged": "no"}, [incident]),
         ({"opened_at__gte": "2021-01-01T00:00Z"}, [incident]),
@@ -81,6 +82,15 @@ def test_search_and_filters(root, incident, outsider, storeman):
         assert list(root.get(url("incident"), query).context["cl"].result_list) == found, query
     for hidden in ("run__output__contains", "run__owner__password__startswith"):
         assert root.get(url("incident"), {hidden: "a"}).status_code == 400
+
+
+@pytest.mark.parametrize("holder", ["run", "owner", "agent"])
+def test_an_incident_has_its_runs_owner_and_agent_and_goes_with_any_of_them(
+    incident, owner, storeman, holder
+):
+    assert (incident.owner, incident.agent) == (owner, storeman)
+    getattr(incident, holder).delete()
+    assert not Incident.objects.exists()
 
 
 def test_query_counts_stay_flat(root, incident, django_user_model):

@@ -1,23 +1,15 @@
 import pytest
 from django.contrib.auth.models import Group
-from django.db import connection
-from django.test.utils import CaptureQueriesContext
 
 from agents_app.admin.base import CappedPaginator
 from agents_app.models import AgentRecord, Allowance, Price
 from agents_app.services import schedules, tokens, turns
-from agents_app.testing import Call
+from agents_app.testing import Call, Fail
 
-from .support import ask, url
+from .support import ask, queries, url
 
 MODELS = ("agentrecord", "conversation", "run", "incident", "apitoken", "approval", "schedule")
 MODELS += ("price", "allowance", "dailyusage")
-
-
-def queries(client, address):
-    with CaptureQueriesContext(connection) as captured:
-        assert client.get(address).status_code == 200
-    return [query["sql"] for query in captured]
 
 
 def test_query_counts_stay_flat(root, owner, storeman, django_user_model):
@@ -74,6 +66,23 @@ def test_a_username_or_an_id_spares_the_search_for_text(root, owner):
         address = f"{url('conversation')}?q={term}"
         assert list(root.get(address).context["cl"].result_list) == [chat]
         assert not any(" LIKE " in sql for sql in queries(root, address))
+
+
+def test_a_customer_is_found_by_name_or_email_in_any_case(root, owner, outsider):
+    owner.email = "Pat@example.com"
+    owner.save()
+    run, _other = ask(owner, "Hello"), ask(outsider, "Hello")
+    for model, row in [("conversation", run.conversation), ("run", run)]:
+        for term in (" pat@Example.com ", "OWNER"):
+            assert list(root.get(url(model), {"q": term}).context["cl"].result_list) == [row]
+    theirs = f"{url('conversation')}?owner={owner.pk}"
+    assert theirs in root.get(url("conversation", "change", run.conversation)).text
+    assert list(root.get(theirs).context["cl"].result_list) == [run.conversation]
+
+
+def test_the_list_of_runs_says_why_one_failed(root, owner):
+    ask(owner, "Hello", Fail(401))
+    assert "model_auth" in root.get(url("run")).text
 
 
 def test_a_word_that_starts_an_id_is_still_found_in_titles(root, owner):

@@ -8,8 +8,7 @@ from agents_app.models import AgentRecord, Attempt, Incident, Run, Worker
 from agents_app.services import turns
 from agents_app.testing import Fail
 
-from .support import HOSTILE, ask, exhaust, url
-from .test_lists import queries
+from .support import HOSTILE, ask, exhaust, queries, url
 
 OVERVIEW = "/admin/agents_app/run/overview/"
 PANELS = {

@@ -2,10 +2,8 @@ from agents_app.models import Incident, Run
 from agents_app.services import workflows
 from agents_app.testing import Call, ScriptedModel, run_until_idle
 from tests.api import routines
-from tests.conftest import PASSWORD
 
-from .support import HOSTILE, url
-from .test_lists import queries
+from .support import HOSTILE, queries, url
 
 
 def test_a_failed_workflow_is_resumed_and_both_runs_link(root, limited, monkeypatch):
@@ -60,18 +58,12 @@ def test_every_page_copes_with_runs_that_have_no_agent(root, owner):
     assert list(root.get(f"{url('run')}?kind=workflow").context["cl"].result_list) == [flow]
 
 
-def test_triage_and_a_schedule_in_a_browser(page, live_server, staff, tmp_path):
-    def shoot(name):
-        page.screenshot(path=tmp_path / f"{name}.png", full_page=True)
-
+def test_triage_and_a_schedule_in_a_browser(page, live_server, shoot):
     def press(name):
         with page.expect_navigation():
             page.get_by_role("button", name=name, exact=True).click()
 
     page.goto(f"{live_server}{url('run')}")
-    page.get_by_label("Username").fill("staff")
-    page.get_by_label("Password").fill(PASSWORD)
-    press("Log in")
     page.get_by_role("link", name="Start a workflow").click()
     page.get_by_label("Workflow:").select_option("triage_ticket")
     page.get_by_label("Input").fill('{"ticket": "I was charged <b>twice</b>."}')

@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from agents_app.engine import wakeups
-from tests.admin.conftest import limited, root  # noqa: F401
+from tests.admin.conftest import limited, page, root, shoot  # noqa: F401
 
 from .support import Receiver
 

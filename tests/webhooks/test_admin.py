@@ -2,13 +2,10 @@ import re
 
 import pytest
 from django.contrib.admin.models import LogEntry
-from django.db import connection
-from django.test.utils import CaptureQueriesContext
 
 from agents_app.models import WebhookDelivery, WebhookEndpoint
 from agents_app.testing import run_until_idle
-from tests.admin.support import HOSTILE, url
-from tests.conftest import PASSWORD
+from tests.admin.support import HOSTILE, queries, url
 
 from .support import answer, skip_the_pause
 
@@ -81,11 +78,17 @@ def test_the_log_and_redelivery_follow_permissions(limited, receiver, owner):
         assert viewer.get(url("webhookdelivery"), {"q": term}).context["cl"].result_count == 1
 
 
+def test_an_attempts_run_does_not_link_to_its_unlisted_alarm(root, receiver, owner):
+    receiver.register(user=owner)
+    answer(owner)
+    (run,) = root.get(url("run"), {"kind": "webhook"}).context["cl"].result_list
+    assert url("schedule", "change", run.schedule) not in root.get(url("run", "change", run)).text
+    assert not root.get(url("schedule")).context["cl"].result_list
+
+
 def test_queries_stay_flat(root, receiver, owner):
     def count(address):
-        with CaptureQueriesContext(connection) as queries:
-            assert root.get(address).status_code == 200
-        return len(queries)
+        return len(queries(root, address))
 
     receiver.register(user=owner)
     receiver.answers += [500] * 9
@@ -103,14 +106,8 @@ def test_queries_stay_flat(root, receiver, owner):
     assert list(map(count, pages)) == few
 
 
-def test_from_registering_to_redelivering(page, live_server, staff, owner, receiver, tmp_path):
-    def shoot(name):
-        page.screenshot(path=tmp_path / f"{name}.png", full_page=True)
-
+def test_from_registering_to_redelivering(page, live_server, owner, receiver, shoot):
     page.goto(f"{live_server}{ADD}")
-    page.get_by_label("Username").fill("staff")
-    page.get_by_label("Password").fill(PASSWORD)
-    page.get_by_role("button", name="Log in").click()
     page.locator("#id_url").fill(receiver.url)
     page.get_by_label("Hears about everyone").check()
     page.get_by_role("button", name="Save").click()

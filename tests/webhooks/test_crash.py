@@ -12,7 +12,7 @@ print(secret)
 
 def test_a_worker_killed_mid_post_is_replaced_by_one_that_sends_the_same_id(stack, receiver):
     receiver.answers += ["hang", 500]
-    stack.env["AGENTS_WEBHOOK_TIMEOUT"] = "60"
+    stack.env |= {"AGENTS_WEBHOOK_TIMEOUT": "60", "AGENTS_WEBHOOK_RETRY_DELAYS": "0.1"}
     # The process that stores the ending is gone before any worker exists.
     secret = stack.manage("shell", "-c", SET_UP.format(url=receiver.url)).split()[-1]
     worker = stack.start_worker()

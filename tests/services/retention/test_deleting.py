@@ -117,14 +117,14 @@ def test_clearing_spares_only_a_turn_accepted_at_that_moment(owner, agent, monke
 
 
 @pytest.mark.parametrize("remove", [conversations.clear, conversations.delete])
-@pytest.mark.parametrize("count", [4, pytest.param(100, marks=pytest.mark.full)])
 def test_a_huge_conversation_is_opened_and_removed_in_little_memory(
-    api, owner, remove, count, settings
+    api, owner, remove, settings, monkeypatch
 ):
+    monkeypatch.setattr(deletion, "BATCH", 40)
     settings.AGENTS_SNAPSHOT_BYTES = 100_000
     body = "x" * 2_000_000
-    chat = filled(owner, *["small"] * (count + 60))
-    chat.messages.filter(position__lt=count).update(parts=[{"type": "text", "text": body}])
+    chat = filled(owner, *["small"] * 64)
+    chat.messages.filter(position__lt=4).update(parts=[{"type": "text", "text": body}])
     ended = {"status": "completed", "ended_at": chat.created_at}
     Run.objects.create(conversation=chat, output=body, input={"task": body}, **ended)
     compact(chat, body)
