@@ -1,4 +1,4 @@
-"""Each Python block in the docs compiles, and runs unless it needs a project of its own."""
+"""Each Python block in the docs compiles, and runs here unless another test gives it a project."""
 
 import re
 import sys
@@ -28,12 +28,8 @@ from agentsite import models, support
 
 from .pages import DOCS, PAGES, name_of, tokens_of
 
-# These would change this process's own settings, routes, models or Celery app.
-NEEDS_A_HOST = re.compile(
-    r"import \*|^(INSTALLED_APPS|MIDDLEWARE|urlpatterns|application)\b|\bCelery\(|\(models\.Model\)"
-    r"|^# \S*(asgi|celery|urls)\.py|set_tracer_provider",
-    re.MULTILINE,
-)
+# These need a project of their own, so tests/install and tests/site run them.
+NEEDS_A_HOST = re.compile(r"\A# (mysite/|mysettings\.py)|^class Order\(models", re.MULTILINE)
 UNSTREAMED = Raw(
     b'{"choices": [{"message": {"role": "assistant", "content": "Yes."}}]}',
     content_type="application/json",

@@ -19,31 +19,19 @@ from tests.browser.support import Script
 from tests.stack.fixtures import needing_programs
 
 GUIDE = (ROOT / "docs/install.md").read_text()
+PREPARATIONS, INSTALLATION = GUIDE.split("\n## Set it up\n")
 EMAIL, PASSWORD = "ada@example.com", "correct horse"
 
 OWN_LINES = {
-    "mysite/__init__.py": """
-import os
-from celery import Celery
-
-os.environ.setdefault("DJANGO_SETTINGS_MODULE", "mysite.settings")
-app = Celery("mysite")
-app.config_from_object("django.conf:settings", namespace="CELERY")
-app.autodiscover_tasks()
-""",
     "mysite/settings.py": """
-import os
 from environ import Env
 
 INSTALLED_APPS += ["accounts", "shop", "rest_framework", "drf_spectacular"]
-MIDDLEWARE.insert(1, "servestatic.middleware.ServeStaticMiddleware")
 DATABASES = {"default": {**Env().db(), "ATOMIC_REQUESTS": True}}
 AUTH_USER_MODEL = "accounts.Member"
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
-LOGIN_URL = "admin:login"
 CSRF_HEADER_NAME = "HTTP_X_XSRF_TOKEN"
 TIME_ZONE = "Asia/Tokyo"
-CELERY_BROKER_URL = os.environ["REDIS_URL"]
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": ["rest_framework.authentication.BasicAuthentication"],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAdminUser"],
@@ -82,6 +70,10 @@ class Host:
     def append(self, name, lines):
         with (self.folder / name).open("a") as file:
             file.write(lines)
+
+    def paste(self, section):
+        for block in re.findall(r"```python\n# ([\w/]+\.py).*?\n(.*?)```", section, re.DOTALL):
+            self.append(*block)
 
     def run(self, *arguments):
         """The lines that Python printed."""
@@ -122,11 +114,11 @@ def host(postgres, tmp_path_factory):
         }
         host = Host(folder, env, cleanup)
         host.script = script
+        host.paste(PREPARATIONS)
         for name, lines in OWN_LINES.items():
             host.append(name, lines)
         host.before = json.loads(host.run("probe.py")[0])
-        for name, lines in re.findall(r"```python\n# ([\w/]+\.py).*?\n(.*?)```", GUIDE, re.DOTALL):
-            host.append(name, lines)
+        host.paste(INSTALLATION)
         after, *_, host.token = host.run("-c", SET_UP)
         host.after = json.loads(after)
         web = host.start("uvicorn", "--port", str(host.port))

@@ -91,7 +91,7 @@ def test_dev_serves_the_chat_and_answers(installed, tmp_path):
 
             turn = web.post(
                 "/api/v1/runs/?wait=50",
-                json={"agent": "assistant", "conversation": "first", "input": "Hello"},
+                json={"agent": "assistant", "conversation": "first", "input": "Remind me"},
                 headers={"X-CSRFToken": web.cookies["csrftoken"]},
             ).json()
         assert turn["status"] == "completed", dev.log

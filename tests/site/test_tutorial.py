@@ -6,6 +6,7 @@ import sys
 import pytest
 from django.apps import apps
 from django.conf import settings
+from django.core.management import call_command
 
 from agents_app import Agent
 from agents_app.agents.base import declared_agents
@@ -13,13 +14,12 @@ from agents_app.models import Approval
 from agents_app.services import approvals
 from agents_app.testing import ScriptedModel, run_until_idle
 from agentsite import demo_model
-from agentsite.management.commands.dev import seed_orders
+from agentsite.management.commands.dev import SAMPLE_ORDERS, seed_orders
 from agentsite.models import Order
 from tests.turns.support import ask
 
-*STEPS, TEST = re.findall(
-    r"```python\n(.*?)```", (settings.BASE_DIR / "docs/tutorial.md").read_text(), re.DOTALL
-)
+TUTORIAL = (settings.BASE_DIR / "docs/tutorial.md").read_text()
+*STEPS, TEST = re.findall(r"```python\n(.*?)```", TUTORIAL, re.DOTALL)
 
 
 def test_its_code_is_the_demos():
@@ -29,6 +29,13 @@ def test_its_code_is_the_demos():
     pieces = [piece.strip() for step in STEPS for piece in step.split("\n\n\n")]
     assert len(pieces) > 5
     assert [piece for piece in pieces if piece not in source] == []
+
+
+def test_its_shell_command_makes_the_demos_orders(admin_user):
+    (command,) = re.findall(r"shell --command '(.*?)'", TUTORIAL, re.DOTALL)
+    call_command("shell", command=command.replace("shop.models", "agentsite.models"))
+    made = Order.objects.filter(customer=admin_user).values_list("number", "status")
+    assert set(made) == {(number, status) for number, *_, status in SAMPLE_ORDERS}
 
 
 def test_its_test_passes(admin_user):

@@ -4,7 +4,7 @@ import json
 import logging
 
 import django
-from mysite import app
+from mysite import celery_app as app
 
 django.setup()
 
