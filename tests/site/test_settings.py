@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import secrets
 import stat
 import subprocess
@@ -8,7 +9,9 @@ import sys
 import pytest
 
 from agentsite.environment import ConfigurationError, app_settings, is_production, stored_secret
+from tests.docs.pages import DOCS
 
+GUIDE = (DOCS / "deployment.md").read_text()
 PRODUCTION = {
     "DATABASE_URL": "postgres://app:hunter2@127.0.0.1:1/app",
     "REDIS_URL": "redis://127.0.0.1:1/0",
@@ -104,15 +107,17 @@ def test_an_unusable_data_folder_is_explained(tmp_path):
         stored_secret(tmp_path / "file" / "secret_key")
 
 
-def test_production_has_no_demo_model_and_writes_no_files(tmp_path):
+def test_production_under_the_guides_own_settings_has_no_demo_and_writes_no_files(tmp_path):
+    (block,) = re.findall(r"# mysettings.py\n(.*?)```", GUIDE, re.DOTALL)
+    (tmp_path / "mysettings.py").write_text(block)
     script = (
-        "import json, agentsite.settings; from agents_app.conf import conf;"
-        "print(json.dumps([agentsite.settings.EMBEDDED, conf.DEMO, conf.MODEL]))"
+        "import json; from django.conf import settings; from agents_app.conf import conf;"
+        "print(json.dumps([settings.EMBEDDED, conf.DEMO, conf.MODEL, settings.INSTALLED_APPS[-1]]))"
     )
     env = os.environ | PRODUCTION | {"AGENTS_DATA_DIR": str(tmp_path / "data")}
-    env["DJANGO_SETTINGS_MODULE"] = "agentsite.settings"
+    env.update(DJANGO_SETTINGS_MODULE="mysettings", PYTHONPATH=str(tmp_path))
     output = subprocess.check_output([sys.executable, "-c", script], env=env)
-    assert json.loads(output) == [False, False, ""]
+    assert json.loads(output) == [False, False, "", "shop"]
     assert not (tmp_path / "data").exists()
 
 
