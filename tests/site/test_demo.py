@@ -1,27 +1,28 @@
-"""The demo's workflow and reminders, answered by the demo's own model."""
+"""The demo's workflow, reminders and skills, answered by the demo's own model."""
+
+import io
+from xml.etree import ElementTree
 
 import pytest
 from django.contrib.admin.models import LogEntry
+from django.core.management import call_command
 from django.utils import timezone
 from playwright.sync_api import expect
 
 from agents_app.models import Run, Schedule
 from agents_app.services import turns, workflows
-from agents_app.testing import run_until_idle
+from agents_app.testing import ScriptedModel, run_until_idle
 from agentsite import demo_model
+from agentsite.agents import Assistant
 from agentsite.triage import triage_ticket
-from tests.stack.fixtures import sign_in
-
-
-@pytest.fixture(scope="module")
-def base_url():
-    return demo_model.start()
+from tests.browser.support import ChatPage
 
 
 @pytest.fixture
-def _demo(base_url, settings, monkeypatch):
+def _demo(monkeypatch):
     monkeypatch.setattr(demo_model, "SECONDS_PER_WORD", 0)
-    settings.AGENTS_BASE_URL, settings.AGENTS_MODEL = base_url, "demo"
+    with ScriptedModel(respond=demo_model.answer):
+        yield
 
 
 @pytest.mark.usefixtures("_demo")
@@ -51,17 +52,14 @@ def test_the_assistant_sets_a_reminder(owner):
     assert round((row.next_at - row.created_at).total_seconds()) == 10
 
 
-def test_the_demo_on_a_real_server(embedded, base_url, page, tmp_path):
-    embedded.env.update(AGENTS_MODEL="demo", OPENAI_BASE_URL=base_url)
-    web = embedded.start_web()
-    sign_in(page, embedded.url, "bob", embedded.user("bob"))
-    page.wait_for_url("**/chat/**")
-    page.get_by_label("Message", exact=True).fill("Remind me in 2 seconds to stretch")
-    page.keyboard.press("Enter")
-    expect(page.get_by_text("Here is your reminder: stretch.")).to_be_visible(timeout=30_000)
-    expect(page.locator(".ac-report summary")).to_have_text("A scheduled message was sent")
-    page.screenshot(path=tmp_path / "reminder.png")
+def test_the_demo_skills_pass_the_strict_check_and_scripts_are_off(db):
+    call_command("check_skills", stdout=(output := io.StringIO()))
+    assert "No problems" in output.getvalue()
+    assert not Assistant.skill_scripts
 
+
+def test_a_real_server_draws_a_chart_reminds_and_triages(embedded, page, tmp_path):
+    web = embedded.start_web()
     api = embedded.api("admin").http
     body = {"workflow": "triage_ticket", "input": {"ticket": "My parcel is late."}}
     gated = api.post("workflows/?wait=50", json=body).json()
@@ -69,4 +67,22 @@ def test_the_demo_on_a_real_server(embedded, base_url, page, tmp_path):
     review = {"event": "review", "payload": {"approved": True}}
     output = api.post(f"workflows/{gated['id']}/events/?wait=50", json=review).json()["output"]
     assert (output["outcome"], output["team"]) == ("assigned", "shipping")
+
+    chat = ChatPage(page)
+    chat.sign_in(embedded, "bob")
+    chat.say("A chart of tea 12, coffee 30, juice 7")
+    expect(chat.answers.last).to_contain_text("Total: 49. Highest: coffee.", timeout=30_000)
+    expect(page.get_by_role("link", name="data.csv")).to_be_visible()
+    page.reload()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="chart.svg").click()
+    assert download.value.suggested_filename == "chart.svg"
+    assert "coffee" in ElementTree.parse(download.value.path()).getroot().itertext()
+
+    expect(chat.button("Regenerate")).to_be_visible()
+    chat.say("Remind me in 1 second to stretch")
+    expect(page.get_by_text("Here is your reminder: stretch.")).to_be_visible(timeout=30_000)
+    expect(page.locator(".ac-report summary")).to_have_text("A scheduled message was sent")
+    page.screenshot(path=tmp_path / "demo.png")
+    assert chat.problems == []
     assert "Traceback" not in web.log

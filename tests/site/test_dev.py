@@ -1,6 +1,7 @@
 import re
 import signal
 import socket
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -13,7 +14,7 @@ def printed_sign_in(process):
     return re.search(r"Sign in +(\S+) / (\S+)", process.log).groups()
 
 
-def test_dev_serves_a_demo_and_keeps_its_sign_in_through_a_kill(embedded):
+def test_dev_serves_a_demo_and_keeps_its_sign_in_through_a_kill(embedded, settings):
     first = embedded.start_web()
     assert f"kill -9 {first.pid}" in first.log
     assert all(name in first.log for name in ("demo", "OpenAI", "Ollama", "vLLM", "llama.cpp"))
@@ -25,9 +26,9 @@ def test_dev_serves_a_demo_and_keeps_its_sign_in_through_a_kill(embedded):
         form = {"username": username, "password": password, "csrfmiddlewaretoken": csrf}
         assert visitor.post("/accounts/login/", data=form).status_code == 302
 
-        rival = embedded.spawn("rival", "manage.py", "dev", "--port", "0")
-        assert rival.wait() == 1
-        assert "Another dev server is using" in rival.log
+        settings.EMBEDDED, settings.AGENTS_DATA_DIR = True, Path(embedded.env["AGENTS_DATA_DIR"])
+        with pytest.raises(CommandError, match="Another dev server is using"):
+            call_command("dev", port=0)
 
         first.kill()
         second = embedded.start_web()

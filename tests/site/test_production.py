@@ -1,9 +1,12 @@
 """The production settings, against real servers that go away and come back."""
 
+import re
+
+import httpx2
 import pytest
+from celery import Celery
 
 from benchmarks.stack import wait_until
-from tests.stack.fixtures import sign_in
 
 FILL_POOL_THEN_QUERY = """
 import pathlib, time
@@ -19,13 +22,15 @@ connection.cursor().execute("SELECT 1")
 """
 
 
-def test_signing_in_works_over_plain_http(stack, page):
+def test_signing_in_works_over_plain_http(stack):
     stack.start_web()
-    failures = []
-    page.on("response", lambda response: response.status >= 400 and failures.append(response.url))
-    sign_in(page, stack.url, "alice", stack.user("alice"))
-    page.wait_for_url("**/chat/**")
-    assert failures == []
+    with httpx2.Client(base_url=stack.url, trust_env=False, follow_redirects=True) as web:
+        login = web.get("/")
+        form = {"username": "alice", "password": stack.user("alice")}
+        chat = web.post(login.url, data=form | {"csrfmiddlewaretoken": web.cookies["csrftoken"]})
+        assert (chat.status_code, chat.url.path) == (200, "/chat/")
+        assets = re.findall(r'"(/static/[^"]+)"', login.text + chat.text)
+        assert {web.get(asset).status_code for asset in assets} == {200}
 
 
 def test_the_first_query_after_a_database_restart_succeeds(stack):
@@ -47,6 +52,7 @@ def test_a_worker_warns_of_a_small_pool_and_outlasts_redis(stack):
     with pytest.raises(RuntimeError, match="OperationalError"):
         stack.manage("shell", "-c", "import agentsite; agentsite.celery_app.send_task('none')")
     stack.redis.start()
-    stack.manage("shell", "-c", "import agentsite; agentsite.celery_app.send_task('probe')")
+    with Celery(set_as_current=False, fixups=[], broker=stack.redis.url) as sender:
+        sender.send_task("probe")
     wait_until(lambda: "unregistered task of type 'probe'" in worker.log)
     assert worker.terminate() == 0

@@ -3,28 +3,26 @@
 import json
 import re
 from collections.abc import Collection
-from typing import Any
 
 from agents_app.testing.replies import Call, Reply
 
+from .transcript import Messages, latest_turn
+
+REQUEST = re.compile(r"\b(chart|plot)\b", re.IGNORECASE)
 SAMPLE = [["Jan", 120], ["Feb", 95], ["Mar", 143]]
 SCRIPTED = "I am a **scripted demo**, but the skill is real."
 
 
-def chart(messages: list[dict[str, Any]], offered: Collection[str]) -> Reply | None:
+def chart(messages: Messages, offered: Collection[str]) -> Reply | None:
     """The next step, or None if the latest question is about something else."""
-    asked = max((n for n, message in enumerate(messages) if message["role"] == "user"), default=-1)
-    question = str(messages[asked].get("content")) if asked >= 0 else ""
-    if "activate_skill" not in offered or not re.search(
-        r"\b(chart|plot)\b", question, re.IGNORECASE
-    ):
+    question, results = latest_turn(messages)
+    if "activate_skill" not in offered or not REQUEST.search(question):
         return None
-    results = [str(message["content"]) for message in messages[asked:] if message["role"] == "tool"]
     if not results:
         activate = Call("activate_skill", name="bar-chart")
         return Reply(reasoning="One of my skills draws charts.", calls=[activate])
     if len(results) > 1:
-        return Reply(f"{_outcome(results[-1])}\n\n{SCRIPTED}")
+        return Reply(f"{_outcome(results[-1][1])}\n\n{SCRIPTED}")
     if "run_skill_script" not in offered:
         return Reply(f"Scripts are turned off for this agent, so I cannot draw.\n\n{SCRIPTED}")
     pairs = re.findall(

@@ -14,7 +14,8 @@ from agents_app.testing.formats import messages_of
 from agents_app.testing.playback import is_nudge, play
 from agents_app.testing.replies import Call, Reply
 from agents_app.testing.server import LoopbackServer
-from agentsite import demo_later, demo_skills, demo_support
+
+from . import charts, reminders, support, tickets
 
 SECONDS_PER_WORD = 0.05
 
@@ -127,14 +128,14 @@ def answer(body: dict[str, Any]) -> Reply:
     offered = {tool["function"]["name"] for tool in body.get("tools", [])}
     can_call = body.get("tool_choice") != "none"
     if "final_answer" in offered:
-        reply = demo_later.triage(messages)
+        reply = tickets.triage(messages)
     elif offered >= {"find_order", "refund", "researcher"}:
-        reply = demo_support.support(messages, can_call)
+        reply = support.support(messages, can_call)
     elif "read_policy" in offered:
-        reply = demo_support.researcher(messages, can_call)
-    elif "schedule_message" in offered and (said := demo_later.reminder(messages, can_call)):
+        reply = support.researcher(messages, can_call)
+    elif "schedule_message" in offered and (said := reminders.reminder(messages, can_call)):
         reply = said
-    elif can_call and (step := demo_skills.chart(messages, offered)):
+    elif can_call and (step := charts.chart(messages, offered)):
         reply = step
     else:
         reply = _choose(messages[-1] if messages else {}, can_call and "current_time" in offered)

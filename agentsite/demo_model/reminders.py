@@ -1,33 +1,15 @@
-"""The demo model's lines for work that outlives a request: reminders, and the triage workflow."""
+"""The demo model's lines about reminders."""
 
 import re
-from textwrap import shorten
 
 from agents_app.testing.replies import Call, Reply
-from agentsite.demo_support import Messages, latest_turn
+
+from .transcript import Messages, latest_turn
 
 DUE = "The reminder is due: "
 SECONDS = {"s": 1, "m": 60, "h": 3600}
 REQUEST = re.compile(r"\bremind me\b", re.IGNORECASE)
 DELAY = re.compile(r"\bin (\d{1,6}) ?(sec(?:ond)?|min(?:ute)?|hour)s?\b", re.IGNORECASE)
-TEAMS = {
-    "billing": r"charge|invoice|refund|\bpa(y|id)",
-    "shipping": r"ship|deliver|parcel|arriv",
-    "technical": r"error|crash|broke|log ?in|bug",
-}
-
-
-def triage(messages: Messages) -> Reply:
-    question, _results = latest_turn(messages)
-    ticket = question.partition("<ticket>")[2].rpartition("</ticket>")[0] or question
-    teams = (team for team, words in TEAMS.items() if re.search(words, ticket, re.IGNORECASE))
-    answer = Call(
-        "final_answer",
-        team=next(teams, "general"),
-        urgent=bool(re.search(r"urgent|twice|asap|today", ticket, re.IGNORECASE)),
-        summary=shorten(ticket, 80, placeholder="…"),
-    )
-    return Reply(reasoning="I am a scripted demo, so I go by keywords.", calls=[answer])
 
 
 def reminder(messages: Messages, can_call: bool) -> Reply | None:

@@ -2,11 +2,10 @@
 
 import json
 import re
-from typing import Any
 
 from agents_app.testing.replies import Call, Reply
 
-Messages = list[dict[str, Any]]
+from .transcript import Messages, latest_turn
 
 WELCOME = """\
 Hello! I am a **scripted demo** of a support agent. My lines are canned, but my tools are real.
@@ -84,21 +83,6 @@ def _outcome(name: str, result: str) -> str:
     if result.startswith("Error: "):
         return f"Sorry, that did not work. {result.removeprefix('Error: ')}"
     return f"Done. {result} The money should arrive in five working days."
-
-
-def latest_turn(messages: Messages) -> tuple[str, list[tuple[str, str]]]:
-    """The latest question, and the name and result of each call made since."""
-    question = ""
-    names: dict[Any, str] = {}
-    results: list[tuple[str, str]] = []
-    for message in messages:
-        content = str(message.get("content") or "")
-        names |= {call["id"]: call["function"]["name"] for call in message.get("tool_calls") or ()}
-        if message.get("role") == "user":
-            question, results = content, []
-        elif message.get("role") == "tool":
-            results.append((names.get(message.get("tool_call_id"), ""), content))
-    return question, results
 
 
 def _order_number(messages: Messages) -> str:
