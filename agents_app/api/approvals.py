@@ -1,10 +1,9 @@
 from typing import Any
-from uuid import UUID
 
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
-from drf_spectacular.utils import OpenApiParameter, extend_schema_field
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -13,10 +12,8 @@ from agents_app.models import Approval
 from agents_app.services import access, approvals
 
 from .base import ViewSet, validated
-from .openapi import documented
+from .openapi import ID, documented
 from .serializers import Flag, Shape, Text, moment
-
-ID = OpenApiParameter("id", UUID, "path")
 
 
 class ApprovalSerializer(Shape):

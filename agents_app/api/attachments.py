@@ -1,14 +1,11 @@
-import re
 from collections.abc import Mapping
 from typing import IO, Any
-from uuid import UUID
 
 from django.http import HttpResponse
-from django.utils.http import content_disposition_header
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import OpenApiParameter, extend_schema_field
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.parsers import MultiPartParser
@@ -20,15 +17,11 @@ from agents_app.models import Attachment
 from agents_app.services import access, attachments, conversations
 
 from .base import ViewSet, validated
-from .openapi import documented
+from .downloads import untrusted
+from .openapi import ID, documented
 from .serializers import Shape, Text
 
-ID = OpenApiParameter("id", UUID, "path")
 FORM_OVERHEAD_BYTES = 10_000
-UNTRUSTED = {
-    "X-Content-Type-Options": "nosniff",
-    "Content-Security-Policy": "sandbox; default-src 'none'; style-src 'unsafe-inline'",
-}
 
 
 class UploadParser(MultiPartParser):
@@ -107,7 +100,4 @@ class Attachments(ViewSet):
         attachment = self.get_object()
         if (data := attachment.read()) is None:
             raise Gone(_("The file is no longer in storage."))
-        name = re.sub(r"[^\w .()-]", "_", attachment.filename).strip(". ") or "file"
-        disposition = content_disposition_header(not attachment.is_image, name)
-        headers = {**UNTRUSTED, "Content-Disposition": disposition}
-        return HttpResponse(data, content_type=attachment.media_type, headers=headers)
+        return untrusted(data, attachment.filename, attachment.media_type, show=attachment.is_image)

@@ -12,14 +12,14 @@ from agents_app.models import ApiToken
 from agents_app.services import tickets, tokens
 
 from . import throttling
+from .headers import bearer_token
 
 Identity = tuple[Any, ApiToken | None]
 
 
 class BearerAuthentication(BaseAuthentication):
     def secret(self, request: Request) -> str | None:
-        scheme, _space, secret = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
-        return secret.strip() if scheme.lower() == "bearer" else None
+        return bearer_token(request.META.get("HTTP_AUTHORIZATION", ""))
 
     def identify(self, request: Request, secret: str) -> Identity | None:
         token = tokens.find(secret)

@@ -2,11 +2,12 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from django.db import transaction
-from django.http import FileResponse, StreamingHttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
 from django.utils.text import slugify
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 from drf_spectacular.utils import OpenApiParameter
-from rest_framework import ISO_8601, serializers
+from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -19,11 +20,10 @@ from agents_app.services import access, conversations, export, skills, turns
 from agents_app.services.search import Search
 
 from .base import ViewSet, validated
-from .downloads import streamed
-from .openapi import documented
+from .downloads import streamed, untrusted
+from .openapi import ID, documented
 from .pagination import Pagination
 from .runs import present
-from .script_files import FileSerializer, download
 from .serializers import (
     ConversationDetailSerializer,
     ConversationQuery,
@@ -35,9 +35,9 @@ from .serializers import (
     Shape,
     Text,
     TitleSerializer,
+    moment,
 )
 
-ID = OpenApiParameter("id", UUID, "path")
 EXPORTS = {
     "json": (export.as_json, "json", "application/json"),
     "markdown": (export.as_markdown, "md", "text/markdown; charset=utf-8"),
@@ -45,11 +45,16 @@ EXPORTS = {
 
 
 class SearchQuery(ConversationQuery):
-    search = Text(required=False, help_text="Only those with this text in their title or messages.")
+    search = Text(
+        required=False,
+        help_text=gettext_lazy("Only those with this text in their title or messages."),
+    )
 
 
 class ListedConversationSerializer(ConversationSerializer):
-    snippet = serializers.SerializerMethodField(help_text="Plain text around a search's match.")
+    snippet = serializers.SerializerMethodField(
+        help_text=gettext_lazy("Plain text around a search's match.")
+    )
 
     def get_snippet(self, conversation: Conversation) -> str | None:
         search: Search | None = self.context.get("search")
@@ -70,7 +75,18 @@ class CompactionSerializer(Shape):
     summary = serializers.CharField()
     tokens_before = serializers.IntegerField()
     tokens_after = serializers.IntegerField()
-    created_at = serializers.DateTimeField(format=ISO_8601)
+    created_at = moment()
+
+
+class FileSerializer(Shape):
+    id = serializers.UUIDField()
+    path = serializers.CharField()
+    size = serializers.IntegerField()
+    workspace = serializers.SerializerMethodField()
+    created_at = moment()
+
+    def get_workspace(self, file: Any) -> bool:
+        return bool(file.batch == file.WORKSPACE)
 
 
 def with_html(message: Message) -> dict[str, Any]:
@@ -196,6 +212,7 @@ class Conversations(ViewSet):
         responses={(200, "application/octet-stream"): bytes},
     )
     @action(detail=True, url_path="files/(?P<file_id>[^/]+)")
-    def file(self, request: Request, id: str, file_id: str) -> FileResponse:
+    def file(self, request: Request, id: str, file_id: str) -> HttpResponse:
         """Download one of those files."""
-        return download(access.get_one(skills.files_of(self.get_object()), file_id))
+        file = access.get_one(skills.files_of(self.get_object()), file_id)
+        return untrusted(bytes(file.data), file.path.rpartition("/")[2])

@@ -3,7 +3,6 @@
 from functools import cache
 from typing import Any
 
-from django.conf import settings
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpResponse
 from django.shortcuts import render
@@ -14,6 +13,7 @@ from rest_framework.response import Response
 
 from . import openapi
 from .base import View
+from .headers import csrf_header
 from .router import resources, router
 
 
@@ -37,8 +37,8 @@ class Document(View):
 
 class Docs(View):
     def get(self, request: Request) -> HttpResponse:
-        header = settings.CSRF_HEADER_NAME.removeprefix("HTTP_").replace("_", "-")
-        return render(request._request, "agents_app/api_docs.html", {"csrf_header": header})
+        context = {"csrf_header": csrf_header()}
+        return render(request._request, "agents_app/api_docs.html", context)
 
     def handle_exception(self, exc: Exception) -> Any:
         if isinstance(exc, NotAuthenticated):

@@ -1,19 +1,36 @@
-"""Streams a document that is made from the database as it is sent."""
+"""Responses that a browser saves as files."""
 
+import re
 from collections.abc import AsyncIterator, Iterator
 from contextvars import copy_context
 
 from django.core.handlers.asgi import ASGIRequest
-from django.http import StreamingHttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from rest_framework.request import Request
 
 from agents_app.engine.database import in_thread
 
+MAX_NAME_CHARS = 150
+UNTRUSTED = {
+    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": "sandbox; default-src 'none'; style-src 'unsafe-inline'",
+}
+
+
+def untrusted(
+    data: bytes, filename: str, media_type: str = "application/octet-stream", *, show: bool = False
+) -> HttpResponse:
+    """A file whose name and bytes a user or a script chose, so a browser must never run it."""
+    name = re.sub(r"[^\w .()-]", "_", filename)[-MAX_NAME_CHARS:].strip(". ") or "file"
+    headers = {**UNTRUSTED, "Content-Disposition": content_disposition_header(not show, name)}
+    return HttpResponse(data, content_type=media_type, headers=headers)
+
 
 def streamed(
     request: Request, pieces: Iterator[str], filename: str, media_type: str
 ) -> StreamingHttpResponse:
+    """A document that is made from the database as it is sent."""
     # Django gathers the whole of an iterator in memory unless it is of the server's own kind.
     body = _off_the_loop(pieces) if isinstance(request._request, ASGIRequest) else pieces
     headers = {

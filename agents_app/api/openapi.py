@@ -5,13 +5,14 @@
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
+from uuid import UUID
 
 from django.urls import URLResolver
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.settings import SPECTACULAR_DEFAULTS, patched_settings
-from drf_spectacular.utils import OpenApiResponse, extend_schema
+from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
 
 from agents_app.models import Approval, Attempt, Schedule, Status, Step
 
@@ -19,6 +20,11 @@ from .authentication import BearerAuthentication
 from .serializers import FailureSerializer
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+ID = OpenApiParameter("id", UUID, "path")
+IDEMPOTENCY_KEY = OpenApiParameter(
+    "Idempotency-Key", str, "header", description="Repeat it to get the same run, not a second one."
+)
 
 SETTINGS = {
     **{

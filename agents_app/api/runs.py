@@ -1,6 +1,5 @@
 import re
 from typing import Any
-from uuid import UUID
 
 from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
@@ -19,15 +18,11 @@ from agents_app.services.inputs import UserMessage
 
 from .admission import Admission
 from .base import ViewSet, validated
-from .openapi import documented
+from .openapi import ID, IDEMPOTENCY_KEY, documented
 from .serializers import NewRunSerializer, RunQuery, RunSerializer, WaitQuery
-from .sse import event_stream
+from .sse import chunk_events, event_stream
 from .waiting import HeldResponse, able_to_wait
 
-ID = OpenApiParameter("id", UUID, "path")
-IDEMPOTENCY_KEY = OpenApiParameter(
-    "Idempotency-Key", str, "header", description="Repeat it to get the same run, not a second one."
-)
 LAST_EVENT_ID = OpenApiParameter(
     "Last-Event-ID", int, "header", description="Resume after this event."
 )
@@ -115,4 +110,4 @@ class Runs(RunViewSet):
             message = _("“Last-Event-ID” must be the id of one of this run's events.")
             raise InvalidInput(message, field="Last-Event-ID")
         runs.check_resumable(run, int(after))
-        return event_stream(runs.events(run, int(after)), Admission(request, run))
+        return event_stream(chunk_events(runs.events(run, int(after))), Admission(request, run))

@@ -78,6 +78,10 @@ def moment(*, allow_null: bool = False) -> serializers.DateTimeField:
     return serializers.DateTimeField(format=ISO_8601, allow_null=allow_null)
 
 
+def money(**options: Any) -> serializers.DecimalField:
+    return serializers.DecimalField(20, 10, coerce_to_string=True, **options)
+
+
 class ErrorSerializer(Shape):
     code = serializers.CharField()
     message = serializers.CharField()
@@ -143,9 +147,7 @@ class UsageSerializer(Shape):
     output_tokens = serializers.IntegerField()
     total_tokens = serializers.SerializerMethodField()
     cached_tokens = serializers.IntegerField(help_text=_("Of the input tokens."))
-    cost = serializers.DecimalField(
-        20, 10, coerce_to_string=True, help_text=_("At the prices that staff have set.")
-    )
+    cost = money(help_text=_("At the prices that staff have set."))
 
     def get_total_tokens(self, run: Run) -> int:
         return run.input_tokens + run.output_tokens

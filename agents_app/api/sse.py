@@ -1,4 +1,4 @@
-"""Writes numbered chunks as server-sent events."""
+"""Responses of server-sent events, which last only as long as their access does."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -11,48 +11,49 @@ from agents_app.turns.draft import Chunk
 
 from .admission import Admission
 
-KEEP_ALIVE_SECONDS: float = 15
+KEEP_ALIVE_SECONDS = 15
 
 Batches = AsyncGenerator[list[tuple[int, Chunk]]]
 
 
-def event_stream(batches: Batches, admission: Admission | None = None) -> StreamingHttpResponse:
-    """If the ``admission`` ends first, so does the stream, without its ``[DONE]``."""
-    frames = kept_alive(_write(batches), KEEP_ALIVE_SECONDS, admission)
-    headers = {"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
-    return StreamingHttpResponse(frames, content_type="text/event-stream", headers=headers)
+def event_stream(
+    frames: AsyncGenerator[str], admission: Admission, keep_alive: float = KEEP_ALIVE_SECONDS
+) -> StreamingHttpResponse:
+    """``frames``, with a comment in each pause. It is cut off if the ``admission`` ends first."""
+    return StreamingHttpResponse(
+        _kept_alive(frames, admission, keep_alive),
+        content_type="text/event-stream",
+        headers={"Cache-Control": "no-cache, no-store, no-transform", "X-Accel-Buffering": "no"},
+    )
 
 
-async def _write(batches: Batches) -> AsyncGenerator[str]:
+async def chunk_events(batches: Batches) -> AsyncGenerator[str]:
     async with aclosing(batches):
         async for batch in batches:
             yield "".join(f"id: {number}\ndata: {to_json(chunk)}\n\n" for number, chunk in batch)
     yield "data: [DONE]\n\n"
 
 
-async def kept_alive(
-    frames: AsyncGenerator[str], seconds: float, admission: Admission | None
+async def _kept_alive(
+    frames: AsyncGenerator[str], admission: Admission, seconds: float
 ) -> AsyncGenerator[str]:
-    """``frames``, with a comment in each pause, for as long as the ``admission`` lasts."""
     async with aclosing(frames):
-        guards = [asyncio.create_task(admission.until_shut_out())] if admission else []
+        guard = asyncio.create_task(admission.until_shut_out())
         # A task, because a timeout around the read would end the generator that it interrupts.
         reading = asyncio.ensure_future(anext(frames, None))
         try:
             while True:
                 done, _pending = await asyncio.wait(
-                    [reading, *guards], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
+                    [reading, guard], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
                 )
                 if not done:
                     yield ": keep-alive\n\n"
                     continue
-                shut_out = any(guard.result() for guard in guards if guard.done())
-                if shut_out or (frame := reading.result()) is None:
+                if (guard.done() and guard.result()) or (frame := reading.result()) is None:
                     return
                 yield frame
                 reading = asyncio.ensure_future(anext(frames, None))
         finally:
-            for guard in guards:
-                guard.cancel()
+            guard.cancel()
             if reading.cancel():
                 await asyncio.wait([reading])

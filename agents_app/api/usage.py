@@ -8,11 +8,7 @@ from agents_app.services import usage
 
 from .base import ViewSet
 from .pagination import Pagination
-from .serializers import Shape, moment
-
-
-def _amount(**options: Any) -> serializers.DecimalField:
-    return serializers.DecimalField(20, 10, coerce_to_string=True, **options)
+from .serializers import Shape, moment, money
 
 
 class DaySerializer(Shape):
@@ -21,14 +17,14 @@ class DaySerializer(Shape):
     input_tokens = serializers.IntegerField(source="total_input_tokens")
     cached_tokens = serializers.IntegerField(source="total_cached_tokens")
     output_tokens = serializers.IntegerField(source="total_output_tokens")
-    cost = _amount(source="total_cost")
+    cost = money(source="total_cost")
 
 
 class LimitsSerializer(Shape):
     daily_tokens = serializers.IntegerField(allow_null=True)
-    daily_cost = _amount(allow_null=True)
+    daily_cost = money(allow_null=True)
     tokens_today = serializers.IntegerField()
-    cost_today = _amount()
+    cost_today = money()
     currency = serializers.CharField()
     resets_at = moment()
 

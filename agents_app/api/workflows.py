@@ -11,8 +11,8 @@ from agents_app.models import Run, Status, Step
 from agents_app.services import runs, workflows
 
 from .base import validated
-from .openapi import documented
-from .runs import ID, IDEMPOTENCY_KEY, RunViewSet
+from .openapi import ID, IDEMPOTENCY_KEY, documented
+from .runs import RunViewSet
 from .serializers import Json, RunSerializer, Shape, Text, WaitQuery, moment
 from .waiting import HeldResponse
 

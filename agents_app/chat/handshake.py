@@ -7,6 +7,7 @@ from django.conf import settings
 from django.http import parse_cookie
 from django.utils.translation import gettext as _
 
+from agents_app.api.headers import bearer_token
 from agents_app.errors import Forbidden, Unauthenticated
 from agents_app.services import origins, sessions, tickets, tokens
 
@@ -27,8 +28,8 @@ class Handshake:
         own_page = origin is None or origins.is_own(origin, self._headers.get("host", ""))
         if not own_page and not origins.is_listed(origin or ""):
             raise Forbidden(_("Pages from this origin may not connect."))
-        scheme, _space, bearer = self._headers.get("authorization", "").partition(" ")
-        secret = self.query.get("token") or (bearer if scheme.lower() == "bearer" else "")
+        bearer = bearer_token(self._headers.get("authorization", ""))
+        secret = self.query.get("token") or bearer or ""
         if secret.startswith(tickets.PREFIX):
             user = tickets.authenticate(
                 secret, self._route["agent"], self._route["name"], in_use=self._admitted

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from django.conf import settings
 from django.contrib.auth.decorators import login_required
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
@@ -11,6 +10,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
 from agents_app.agents.registry import describe
+from agents_app.api.headers import csrf_header
 from agents_app.conf import conf
 from agents_app.errors import AgentsError
 from agents_app.services.access import offered_to
@@ -57,7 +57,7 @@ def widget_context(user: Any, slug: str = "", name: str = "") -> dict[str, Any]:
             "pageUrl": page_url,
             "apiUrl": reverse("agents_app:api-root"),
             "socketUrl": conf.SOCKET_URL or page_url.removesuffix("chat/") + "agents/",
-            "csrfHeader": settings.CSRF_HEADER_NAME.removeprefix("HTTP_").replace("_", "-"),
+            "csrfHeader": csrf_header(),
             "maxMessageChars": conf.MAX_MESSAGE_CHARS,
             "maxFileBytes": conf.MAX_FILE_BYTES,
             "maxFiles": conf.MAX_FILES_PER_MESSAGE,

@@ -5,6 +5,7 @@ from functools import cache
 from importlib import import_module
 from typing import IO, Any
 
+from django.contrib.auth.decorators import login_not_required
 from django.core.validators import slug_re
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils.module_loading import autodiscover_modules
@@ -88,6 +89,7 @@ _admit = Door.as_view(parser_classes=(BodyParser,))
 
 
 @non_atomic
+@login_not_required  # The door authenticates, and a token is no session.
 @csrf_exempt  # DRF checks the CSRF token of a request that relies on a cookie.
 async def endpoint(request: HttpRequest) -> HttpResponseBase:
     response: HttpResponseBase = await in_thread(_admit, request)

@@ -83,7 +83,7 @@ class Exchange:
     def leave(self) -> None:
         self._left.set()
 
-    async def next(self, *unless: asyncio.Task[None]) -> Event | None:
+    async def next(self, *unless: asyncio.Task[Any]) -> Event | None:
         getting = asyncio.create_task(self._sent.get())
         try:
             await asyncio.wait([getting, self._task, *unless], return_when=asyncio.FIRST_COMPLETED)
@@ -107,7 +107,7 @@ class Exchange:
 async def serve(visit: Visit) -> HttpResponseBase:
     shutdown.listen(asyncio.get_running_loop())
     exchange = Exchange(visit)
-    guard = asyncio.create_task(visit.until_shut_out())
+    guard = asyncio.create_task(visit.admission.until_shut_out())
     try:
         if (start := await exchange.next(guard)) is None:
             raise Forbidden(_("Your access has ended."))

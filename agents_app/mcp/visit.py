@@ -8,7 +8,7 @@ from django.http import StreamingHttpResponse
 from rest_framework.request import Request
 
 from agents_app.api.admission import Admission
-from agents_app.api.sse import kept_alive
+from agents_app.api.sse import event_stream
 from agents_app.conf import conf
 from agents_app.models import AgentRecord
 
@@ -26,10 +26,9 @@ class Visit:
     def header(self, name: str) -> str | None:
         return self.request.headers.get(name)
 
-    async def until_shut_out(self) -> None:
-        await Admission(self.request, agent=self.agent).until_shut_out()
+    @property
+    def admission(self) -> Admission:
+        return Admission(self.request, agent=self.agent)
 
     def stream(self, frames: AsyncGenerator[str]) -> StreamingHttpResponse:
-        frames = kept_alive(frames, conf.MCP_KEEP_ALIVE, Admission(self.request, agent=self.agent))
-        headers = {"Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
-        return StreamingHttpResponse(frames, content_type="text/event-stream", headers=headers)
+        return event_stream(frames, self.admission, conf.MCP_KEEP_ALIVE)

@@ -1,11 +1,10 @@
 import asyncio
+from types import SimpleNamespace
 
 from agents_app.api import sse
 
 
-def test_a_quiet_stream_is_kept_alive_and_a_departure_closes_its_source(monkeypatch):
-    monkeypatch.setattr(sse, "KEEP_ALIVE_SECONDS", 0.01)
-
+def test_a_quiet_stream_is_kept_alive_and_a_departure_closes_its_source():
     async def scenario():
         speak, closed = asyncio.Event(), asyncio.Event()
 
@@ -17,7 +16,8 @@ def test_a_quiet_stream_is_kept_alive_and_a_departure_closes_its_source(monkeypa
             finally:
                 closed.set()
 
-        stream = aiter(sse.event_stream(batches()))
+        admission = SimpleNamespace(until_shut_out=asyncio.Event().wait)
+        stream = aiter(sse.event_stream(sse.chunk_events(batches()), admission, keep_alive=0.01))
         assert [await anext(stream), await anext(stream)] == [b": keep-alive\n\n"] * 2
         speak.set()
         while (written := await anext(stream)).startswith(b":"):

@@ -39,8 +39,9 @@ def test_bad_credentials_are_refused(dial, query):
     assert refusal(dial(query)) == 4401
 
 
-def test_a_token_may_come_in_a_header(dial, server):
-    chat = dial(additional_headers={"Authorization": f"Bearer {server.token()}"})
+@pytest.mark.parametrize("scheme", ["Bearer ", "bearer  "])
+def test_a_token_may_come_in_a_header(dial, server, scheme):
+    chat = dial(additional_headers={"Authorization": scheme + server.token()})
     assert chat.receive()["type"] == "cf_agent_identity"
 
 
