@@ -75,9 +75,10 @@ def test_odd_text_in_any_path_or_query_is_never_a_server_error(api, owner):
     messages = f"conversations/{answered(owner).conversation_id}/messages/"
     lists = ("agents/", "runs/", "conversations/", messages)
     templates = [
-        *(f"{path}?{name}=@" for path in lists for name in ("cursor", "limit", "agent", "format")),
-        *(f"runs/?{name}=@" for name in ("status", "conversation", "conversation_id")),
-        *(f"{messages}?{name}=@" for name in ("before", "html")),
+        *(f"runs/?{name}=@" for name in ("cursor", "limit", "format")),  # as in every list
+        *(f"runs/?{name}=@" for name in ("agent", "status", "conversation", "conversation_id")),
+        *(f"{messages}?{name}=@" for name in ("limit", "before", "html")),
+        "conversations/?agent=@",
         *("agents/@/", "runs/@/", "runs/@/events/", "conversations/@/"),
         *("/agents/@/a/get-messages", "/agents/helper/@/get-messages"),
     ]

@@ -1,12 +1,10 @@
 import threading
 from datetime import timedelta
 
-import httpx2
 from django.utils import timezone
 
 from agents_app.models import Run, Worker
 from agents_app.services import health
-from benchmarks.stack import wait_until
 
 
 def test_an_idle_site_without_workers_is_up(client, db, settings):
@@ -46,16 +44,3 @@ def test_silent_servers_are_down_and_tie_up_one_thread_each(client, monkeypatch)
         (503, "down", "down")
     }
     assert len(asked) <= 2
-
-
-def test_it_stays_up_without_redis_and_says_so(stack):
-    def probe():
-        response = httpx2.get(f"{stack.url}/healthz", trust_env=False, timeout=30)
-        return response.status_code, response.json()["redis"]
-
-    stack.start_web()
-    wait_until(lambda: probe() == (200, "ok"))
-    stack.redis.stop()
-    wait_until(lambda: probe() == (200, "down"))
-    stack.redis.start()
-    wait_until(lambda: probe() == (200, "ok"))

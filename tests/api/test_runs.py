@@ -156,8 +156,8 @@ def test_waiting_is_bounded(api, settings):
 
 
 @pytest.mark.django_db(transaction=True)
-def test_a_wait_that_runs_out_while_it_subscribes_still_ends(api, settings):
+def test_a_wait_that_runs_out_while_it_subscribes_still_ends(api):
     with wakeups.muted():
-        for step in range(40):
-            settings.AGENTS_MAX_WAIT_SECONDS = 0.002 + step * 0.0002
-            assert api.submit(path="runs/?wait=100000").status_code == 202
+        path = f"runs/{api.submit().json()['id']}/"
+    for step in range(40):
+        assert api.get(path, {"wait": 0.002 + step * 0.0002}).json()["status"] == "queued"
