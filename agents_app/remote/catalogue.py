@@ -82,14 +82,14 @@ def refresh(server: McpServer) -> None:
 
     A server that fails keeps its last catalogue, so a short outage changes no agent's tools.
     """
-    from . import connections, faults, listing
+    from . import connections, faults, listing, oauth
 
     release_connection()
     try:
         found = clean(connections.submit(listing.discover(server)).result())
     except Exception as error:
         states = McpServer.State
-        state = states.AUTHENTICATING if faults.wants_authorisation(error) else states.FAILED
+        state = states.AUTHENTICATING if oauth.needs_authorisation(error) else states.FAILED
         fields = {"state": state, "error": faults.describe(error, server)}
         logger.warning("The MCP server %s is unavailable: %s", server.server_id, fields["error"])
     else:

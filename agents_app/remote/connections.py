@@ -184,7 +184,7 @@ def _choose(server: McpServer) -> Connection:
             connection.retire()
         elif connection.shared or not connection.borrowers:
             return connection
-    if len(own) >= MAX_SESSIONS:
+    if sum(not each.retired for each in own) >= MAX_SESSIONS:
         raise ConnectionError(f"It already has {MAX_SESSIONS} calls open from this process.")
     return Connection(server)
 

@@ -18,8 +18,9 @@ from mcp.shared.exceptions import (
 from agents_app.models import McpServer
 from agents_app.tools.definition import ToolError
 
-from . import catalogue, connections, faults, listing, questions, results
+from . import catalogue, connections, faults, listing, oauth, questions, results
 from .outcomes import InputNeeded, LostTrack
+from .results import plain
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +69,7 @@ class Exchange:
 
     async def _run(self) -> None:
         try:
-            output = results.output_of(_plain(await self._call()))
+            output = results.output_of(plain(await self._call()))
         except (ToolError, InputNeeded) as error:
             self._next_step().set_exception(error)
         except Exception as error:
@@ -93,7 +94,7 @@ class Exchange:
         asked = result.input_requests or {}
         if not all(isinstance(request, types.ElicitRequest) for request in asked.values()):
             raise ToolError("Not finished: the server asked for sampling or roots, not offered.")
-        params = {key: _plain(request.params) for key, request in asked.items()}
+        params = {key: plain(request.params) for key, request in asked.items()}
         raise self._question(params, state=result.request_state)
 
     async def _attempt(self) -> types.CallToolResult | types.InputRequiredResult:
@@ -111,7 +112,7 @@ class Exchange:
             if error.code != types.URL_ELICITATION_REQUIRED:
                 raise
             links = UrlElicitationRequiredError.from_error(error.error).elicitations
-            asked = {f"link-{n}": _plain(link) for n, link in enumerate(links, 1)}
+            asked = {f"link-{n}": plain(link) for n, link in enumerate(links, 1)}
             raise self._question(asked, link=True) from None
 
     async def _send_with_headers(
@@ -144,7 +145,7 @@ class Exchange:
     async def _ask(self, params: Any) -> types.ElicitResult | types.ErrorData:
         async with self._one_question:
             try:
-                question = self._question({"input": _plain(params)}, held=True)
+                question = self._question({"input": plain(params)}, held=True)
             except ToolError as error:
                 return types.ErrorData(code=types.INVALID_PARAMS, message=str(error))
             question.held = self
@@ -169,7 +170,7 @@ class Exchange:
             # It may describe the site's own network, so it is for staff alone.
             logger.warning("A call to the MCP server %s failed: %s", self.server.server_id, reason)
             reason = ""
-        if unauthorised := faults.wants_authorisation(error):
+        if unauthorised := oauth.needs_authorisation(error):
             reason = "Someone has to authorise this site to use it."
         if unsent or unauthorised or not self._in_doubt:
             if self.server.state == McpServer.State.READY:
@@ -191,7 +192,3 @@ def _never_connected(error: Exception) -> bool:
         and isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
         and error.error.message.startswith("HTTP request failed")
     )
-
-
-def _plain(model: Any) -> Json:
-    return dict(model.model_dump(mode="json", by_alias=True, exclude_none=True))

@@ -14,12 +14,6 @@ from .redaction import origins_only
 MAX_CHARS = 1000
 
 
-def wants_authorisation(error: BaseException) -> bool:
-    from .oauth import needs_authorisation
-
-    return needs_authorisation(error)
-
-
 def describe(error: BaseException, server: McpServer) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]

@@ -12,6 +12,7 @@ from agents_app.conf import conf
 from agents_app.models import McpServer
 
 from . import connections, faults
+from .results import plain
 
 MAX_PAGES = 100
 MAX_ITEMS = 1000
@@ -29,7 +30,7 @@ async def discover(server: McpServer) -> dict[str, Any]:
 
 async def _discover(server: McpServer) -> dict[str, Any]:
     async with connections.borrow(server) as client:
-        capabilities = _plain(client.server_capabilities)
+        capabilities = plain(client.server_capabilities)
         warnings: list[str] = []
         lists: dict[str, list[dict[str, Any]]] = {"tools": [], "prompts": [], "resources": []}
         for kind in [kind for kind in lists if kind in capabilities]:
@@ -59,7 +60,7 @@ async def read_list(client: Client, kind: str, warnings: list[str]) -> list[dict
             if error.code != METHOD_NOT_FOUND or isinstance(error, SessionNotFoundError):
                 raise
             return items
-        for item in map(_plain, getattr(page, kind)):
+        for item in map(plain, getattr(page, kind)):
             size += len(json.dumps(item))
             if len(items) == MAX_ITEMS or size > MAX_LIST_CHARS:
                 warnings.append(f"The list of {kind} is too long. The first {len(items)} are kept.")
@@ -72,7 +73,3 @@ async def read_list(client: Client, kind: str, warnings: list[str]) -> list[dict
         cursors.append(page.next_cursor)
     warnings.append(f"The list of {kind} had not ended after {len(cursors[:MAX_PAGES])} pages.")
     return items
-
-
-def _plain(model: Any) -> dict[str, Any]:
-    return dict(model.model_dump(mode="json", by_alias=True, exclude_none=True))

@@ -48,6 +48,7 @@ def _shown(params: Json) -> Json:
 
 
 def _unfit(why: str) -> ToolError:
+    """The model reads it, so it is not translated."""
     return ToolError(f"Not finished: the server's request for input cannot be shown, as {why}.")
 
 
@@ -86,7 +87,8 @@ def _filled(form: Json, given: Json) -> Json:
             raise _invalid(_("The form has no field named “%s”.") % name[:100])
         validator = Draft202012Validator(_rules(fields[name]), format_checker=FormatChecker())
         if error := best_match(validator.iter_errors(value)):
-            raise _invalid(f"“{name}”: {error.message[-300:]}.")
+            problem = {"name": name, "problem": error.message[-300:]}
+            raise _invalid(_("“%(name)s”: %(problem)s.") % problem)
     return content
 
 

@@ -4,7 +4,14 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from pydantic import BaseModel
+
 from agents_app.tools.definition import ToolError
+
+
+def plain(model: BaseModel) -> dict[str, Any]:
+    """One of the SDK's objects, as it was on the wire."""
+    return model.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
 def output_of(result: dict[str, Any]) -> Any:
