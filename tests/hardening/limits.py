@@ -1,4 +1,4 @@
-"""Each row of docs/limits.md: the setting or constant behind it, and the test that covers it."""
+"""Each row of docs/limits.md: the setting or constant behind it, and a test that crosses it."""
 
 LIMITS = {
     # Requests and sockets
@@ -53,6 +53,10 @@ LIMITS = {
         "AGENTS_SNAPSHOT_MESSAGES",
         "test_a_snapshot_has_the_latest_messages",
     ),
+    "Sub-agents replayed to a socket that connects": (
+        "agents_app.chat.reads.CHILDREN_REPLAYED",
+        "test_only_the_latest_sub_agents_are_replayed",
+    ),
     "Bytes in a snapshot or a page of messages": (
         "AGENTS_SNAPSHOT_BYTES",
         "test_loading_is_limited_by_bytes_and_paging_misses_nothing",
@@ -63,7 +67,7 @@ LIMITS = {
     ),
     "Characters in a conversation's name, an id or an idempotency key": (
         "agents_app.services.inputs.MAX_ID_CHARS",
-        "test_bad_input_is_refused_naming_its_field",
+        "test_a_name_of_the_clients_choosing_is_bounded",
     ),
     "Characters in a title": (
         "agents_app.services.conversations.MAX_TITLE_CHARS",
@@ -78,15 +82,12 @@ LIMITS = {
         "test_a_bad_decision_decides_nothing",
     ),
     # Turns and tools
-    "Model requests in a turn": (
-        "AGENTS_MAX_STEPS",
-        "test_the_last_step_asks_for_an_answer_and_runs_no_tool",
-    ),
+    "Model requests in a turn": ("AGENTS_MAX_STEPS", "test_the_site_limits_a_turns_steps"),
     "Steps in a row in which no call could run": (
         "AGENTS_MAX_INVALID_STEPS",
         "test_chances_to_correct_a_call_are_limited",
     ),
-    "Time for a tool": ("AGENTS_TOOL_TIMEOUT", "test_a_tool_past_its_time_limit_is_given_up_on"),
+    "Time for a tool": ("AGENTS_TOOL_TIMEOUT", "test_the_site_limits_a_tools_time"),
     "Tools running in a worker process": (
         "AGENTS_TOOL_THREADS",
         "test_tools_past_the_pools_size_wait_for_a_thread",
@@ -95,10 +96,14 @@ LIMITS = {
         "AGENTS_TOOL_CONNECTIONS",
         "test_tools_cannot_take_every_connection",
     ),
+    "A tool's wait for that connection": (
+        "agents_app.engine.database.RATION_TIMEOUT",
+        "test_a_tool_waits_only_so_long_for_a_connection",
+    ),
     "Time for a hook": ("AGENTS_HOOK_TIMEOUT", "test_a_before_turn_that_hangs_fails_the_turn"),
     "Time to answer an approval request": (
         "AGENTS_APPROVAL_TIMEOUT",
-        "test_an_expired_request_closes_its_call_and_refuses_a_late_answer",
+        "test_the_site_limits_the_time_to_approve",
     ),
     "Characters stored of a tool's result": (
         "agents_app.tools.results.MAX_OUTPUT_CHARS",
@@ -120,8 +125,8 @@ LIMITS = {
         "agents_app.llm.classify.MAX_DETAIL_CHARS",
         "test_the_providers_message_is_bounded_and_storable",
     ),
-    "Levels of sub-agents": ("AGENTS_MAX_DEPTH", "test_limits_hold_for_the_whole_tree"),
-    "Sub-agents in a turn's tree": ("AGENTS_MAX_CHILDREN", "test_limits_hold_for_the_whole_tree"),
+    "Levels of sub-agents": ("AGENTS_MAX_DEPTH", "test_the_site_limits_a_tree"),
+    "Sub-agents in a turn's tree": ("AGENTS_MAX_CHILDREN", "test_the_site_limits_a_tree"),
     "Silence of a sub-agent": (
         "AGENTS_CHILD_SILENCE_TIMEOUT",
         "test_a_silent_child_is_given_up_on_but_not_cancelled",
@@ -139,17 +144,18 @@ LIMITS = {
         "test_costly_text_is_shown_whole_but_not_parsed",
     ),
     # Context and spending
-    "Tokens in a request": (
-        "AGENTS_COMPACT_AFTER",
-        "test_the_middle_is_summarised_and_the_earlier_summary_folded_in",
-    ),
+    "Tokens in a request": ("AGENTS_COMPACT_AFTER", "test_the_site_limits_a_requests_tokens"),
     "Time for a compaction": (
         "AGENTS_COMPACTION_TIMEOUT",
         "test_a_compaction_that_hangs_is_left_behind",
     ),
     "Requests for one summary": (
         "agents_app.memory.compactor.MAX_REQUESTS",
-        "test_the_summarisers_input_is_bounded",
+        "test_a_summary_takes_only_so_many_requests_and_tokens",
+    ),
+    "Tokens in a summary, at four characters each": (
+        "agents_app.memory.compactor.MAX_SUMMARY_TOKENS",
+        "test_a_summary_takes_only_so_many_requests_and_tokens",
     ),
     "Retries of a request that overflows the window": (
         "agents_app.turns.window.MAX_OVERFLOWS",
@@ -161,7 +167,7 @@ LIMITS = {
     ),
     "Tokens for a turn and its sub-agents": (
         "AGENTS_MAX_TREE_TOKENS",
-        "test_tokens_are_counted_across_the_tree",
+        "test_the_site_limits_a_turns_tokens",
     ),
     "Cost of a turn and its sub-agents": (
         "AGENTS_MAX_TREE_COST",
@@ -173,10 +179,7 @@ LIMITS = {
         "test_a_day_is_one_users_and_deleting_refunds_nothing",
     ),
     # Recovery
-    "Silence of the model": (
-        "AGENTS_STALL_TIMEOUT",
-        "test_a_silent_model_is_hung_up_on_and_asked_to_continue",
-    ),
+    "Silence of the model": ("AGENTS_STALL_TIMEOUT", "test_the_site_limits_a_models_silence"),
     "Attempts without progress": (
         "AGENTS_MAX_ATTEMPTS",
         "test_six_attempts_without_progress_end_in_a_banner",
@@ -185,9 +188,10 @@ LIMITS = {
         "AGENTS_NO_PROGRESS_TIMEOUT",
         "test_time_spent_without_progress_is_bounded",
     ),
-    "Attempts in a run's life": (
-        "AGENTS_MAX_RECOVERIES",
-        "test_progress_does_not_refill_the_total",
+    "Attempts in a run's life": ("AGENTS_MAX_RECOVERIES", "test_the_site_limits_a_runs_attempts"),
+    "Wait for a provider's `Retry-After`": (
+        "agents_app.engine.budgets.MAX_RETRY_AFTER",
+        "test_a_provider_is_waited_for_only_so_long",
     ),
     "Time for running tools after SIGTERM": (
         "AGENTS_SHUTDOWN_GRACE",
@@ -207,6 +211,10 @@ LIMITS = {
     "Time to read a PDF": (
         "agents_app.services.file_types.PDF_SECONDS",
         "test_each_limit_is_named",
+    ),
+    "Bytes of memory to read a PDF, on Linux": (
+        "agents_app.services.pdf_text.MAX_MEMORY_BYTES",
+        "test_reading_a_pdf_takes_only_so_much_memory",
     ),
     "Characters read from a file": (
         "agents_app.services.file_types.MAX_TEXT_CHARS",
@@ -233,6 +241,10 @@ LIMITS = {
     "Shortest interval of a schedule": (
         "agents_app.alarms.timing.MIN_EVERY",
         "test_bad_input_is_refused_naming_its_field",
+    ),
+    "Shortest interval of a schedule that a model makes": (
+        "agents_app.toolsets.MIN_EVERY",
+        "test_remind_me_on_friday",
     ),
     "How far ahead a schedule may be": (
         "agents_app.alarms.timing.MAX_AHEAD",
@@ -283,29 +295,45 @@ LIMITS = {
         "agents_app.services.mcp_servers.MAX_SERVERS_PER_USER",
         "test_what_a_user_may_add",
     ),
+    "Characters in an id made for a server": (
+        "agents_app.remote.names.MAX_ID_CHARS",
+        "test_a_servers_id_and_error_are_cut",
+    ),
     "Characters in a server's URL": (
         "agents_app.remote.guard.MAX_URL_LENGTH",
         "test_a_bad_url_is_refused_with_its_cause",
     ),
     "Headers for a server": (
-        "agents_app.services.mcp_servers.MAX_HEADERS",
+        "agents_app.services.mcp_inputs.MAX_HEADERS",
         "test_a_server_past_a_limit_is_refused",
     ),
     "Characters in a header": (
-        "agents_app.services.mcp_servers.MAX_HEADER_CHARS",
+        "agents_app.services.mcp_inputs.MAX_HEADER_CHARS",
         "test_a_server_past_a_limit_is_refused",
     ),
     "Tools chosen from a server for an agent": (
-        "agents_app.services.mcp_servers.MAX_LISTED_TOOLS",
+        "agents_app.services.mcp_inputs.MAX_LISTED_TOOLS",
         "test_a_server_past_a_limit_is_refused",
     ),
     "Unfinished OAuth logins to a server": (
         "agents_app.services.mcp_authorising.MAX_LOGINS",
         "test_logins_are_limited_and_expired_ones_are_removed",
     ),
+    "Time for one step of an OAuth login": (
+        "agents_app.services.mcp_authorising.STEP_SECONDS",
+        "test_a_login_waits_only_so_long_for_a_server",
+    ),
+    "Calls open to a 2025 server from one process": (
+        "agents_app.remote.connections.MAX_SESSIONS",
+        "test_only_so_many_calls_are_held_open_for_only_so_long",
+    ),
     "Bytes in a server's response": (
         "agents_app.remote.guard.MAX_RESPONSE_BYTES",
         "test_responses_are_bounded",
+    ),
+    "Characters in the reason why a server failed": (
+        "agents_app.remote.faults.MAX_CHARS",
+        "test_a_servers_id_and_error_are_cut",
     ),
     "Pages in a server's list": (
         "agents_app.remote.listing.MAX_PAGES",
@@ -345,11 +373,15 @@ LIMITS = {
     ),
     "Characters in a server's questions, or in the answers": (
         "agents_app.remote.questions.MAX_CHARS",
-        "test_answers_that_do_not_fit_are_refused",
+        "test_a_server_may_ask_only_so_much",
     ),
     "Times that one call asks for input": (
         "agents_app.remote.questions.MAX_ROUNDS",
         "test_a_call_may_ask_only_so_often",
+    ),
+    "Time to answer a 2025 server's question": (
+        "agents_app.turns.calls.HELD_QUESTION_SECONDS",
+        "test_only_so_many_calls_are_held_open_for_only_so_long",
     ),
     # Our MCP server
     "A user's sessions": (
@@ -358,7 +390,7 @@ LIMITS = {
     ),
     "Open streams in a session": (
         "agents_app.mcp.sessions.MAX_OPEN_STREAMS",
-        "test_a_dropped_call_frees_its_slot_and_keeps_its_result",
+        "test_an_mcp_request_past_a_limit_is_refused",
     ),
     "Messages in a batch": (
         "agents_app.mcp.sessions.MAX_BATCH",
@@ -367,6 +399,10 @@ LIMITS = {
     "Characters in `initialize`": (
         "agents_app.mcp.sessions.MAX_HANDSHAKE_CHARS",
         "test_an_mcp_request_past_a_limit_is_refused",
+    ),
+    "Time for a client to answer a request from the server": (
+        "agents_app.mcp.handling.ANSWER_TIMEOUT",
+        "test_a_client_has_only_so_long_to_answer",
     ),
     "Events kept for resuming a stream": (
         "agents_app.mcp.streams.MAX_EVENTS",
@@ -393,15 +429,35 @@ LIMITS = {
         "skills_app.front_matter.MAX_DEPTH",
         "test_what_cannot_be_used_is_refused_with_its_reason",
     ),
+    "Characters in a skill's name, for the format": (
+        "skills_app.format.MAX_NAME_CHARS",
+        "test_a_field_past_the_formats_length_is_a_warning",
+    ),
+    "Characters in a skill's name": (
+        "skills_app.format.MAX_USABLE_NAME_CHARS",
+        "test_a_name_too_long_to_store_is_refused",
+    ),
     "Characters in a skill's description": (
         "skills_app.format.MAX_DESCRIPTION_CHARS",
-        "test_a_departure_from_the_format_is_only_a_warning",
+        "test_a_field_past_the_formats_length_is_a_warning",
+    ),
+    "Characters in a skill's `compatibility`": (
+        "skills_app.format.MAX_COMPATIBILITY_CHARS",
+        "test_a_field_past_the_formats_length_is_a_warning",
     ),
     "Files in a skill": ("SKILLS_MAX_FILES", "test_files_that_cannot_be_kept_are_refused"),
     "Bytes in a skill": ("SKILLS_MAX_SKILL_BYTES", "test_files_that_cannot_be_kept_are_refused"),
     "Characters in a path": (
         "skills_app.paths.MAX_PATH_CHARS",
         "test_a_skills_path_and_a_scripts_arguments_are_bounded",
+    ),
+    "Folders down to a skill, in a folder or a storage": (
+        "skills_app.sources.base.SEARCH_DEPTH",
+        "test_a_folder_is_searched_only_so_deep",
+    ),
+    "Load warnings stored for a source": (
+        "skills_app.stored.MAX_WARNINGS",
+        "test_only_so_many_warnings_are_kept_and_the_worst_first",
     ),
     "Bytes in one read of a resource": (
         "SKILLS_MAX_READ_BYTES",
@@ -435,6 +491,10 @@ LIMITS = {
         "SKILLS_SCRIPT_PRINT_BYTES",
         "test_a_script_past_a_limit_fails_and_says_which",
     ),
+    "Characters that the model sees of stdout, and of stderr": (
+        "skills_app.scripts.base.SHOWN_CHARS",
+        "test_the_model_sees_only_so_much_of_what_a_script_prints",
+    ),
     "Bytes in a script's output files": (
         "SKILLS_SCRIPT_OUTPUT_BYTES",
         "test_a_script_past_a_limit_fails_and_says_which",
@@ -456,6 +516,18 @@ LIMITS = {
     "Days in a usage report": (
         "agents_app.admin.usage_report.MAX_DAYS",
         "test_a_bad_period_is_explained",
+    ),
+    "Characters that a page shows of one value": (
+        "agents_app.admin.display.MAX_VALUE_CHARS",
+        "test_the_admin_shortens_a_long_value",
+    ),
+    "Characters in a skill's preview": (
+        "skills_app.admin.preview.MAX_RENDERED_CHARS",
+        "test_a_costly_preview_is_plain_text",
+    ),
+    "Table cells in a skill's preview": (
+        "skills_app.admin.preview.MAX_TABLE_CELLS",
+        "test_a_costly_preview_is_plain_text",
     ),
     "Agents whose connections are tested at once": (
         "agents_app.admin.connections.MAX_TESTED",

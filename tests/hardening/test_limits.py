@@ -1,34 +1,65 @@
 """The limits that no test of their own feature reaches."""
 
+import asyncio
+import io
 import json
+import socket
+import sys
 import threading
 from datetime import timedelta
+from pathlib import Path
 
 import mcp_types as types
 import pytest
+from django.db import OperationalError, connection
 from django.utils import timezone
+from mcp import MCPError
 from mcp.server import MCPServer
+from pypdf import PdfWriter
 
-from agents_app import ToolError, rpc, tool
+from agents_app import ToolError, normalize_server_id, rpc, tool
+from agents_app.admin import display
 from agents_app.admin.connections import MAX_TESTED
+from agents_app.chat import reads
 from agents_app.chat.calls import MAX_OPEN_CALLS
-from agents_app.engine import jobs
+from agents_app.engine import database, jobs
 from agents_app.errors import InvalidInput, TooLarge
-from agents_app.models import AgentRecord, Compaction, McpServer
-from agents_app.remote import listing, questions, schemas
-from agents_app.services import attachments, conversations, inputs, mcp_servers, schedules, turns
-from agents_app.testing import Call, ScriptedModel
-from skills_app import Manifest, catalogue
-from skills_app.errors import SkillError
-from skills_app.paths import normalise
-from skills_app.scopes import Scope
+from agents_app.mcp import handling
+from agents_app.memory.boundaries import Exchange
+from agents_app.memory.compactor import CompactContext, Compactor
+from agents_app.memory.tokens import estimate
+from agents_app.models import (
+    AgentRecord,
+    Approval,
+    Compaction,
+    McpServer,
+    McpSession,
+    McpStream,
+    Run,
+)
+from agents_app.remote import connections, faults, listing, questions, schemas
+from agents_app.services import (
+    attachments,
+    conversations,
+    file_types,
+    inputs,
+    mcp_authorising,
+    mcp_servers,
+    pdf_text,
+    runs,
+    schedules,
+    turns,
+)
+from agents_app.testing import Call, Fail, ScriptedModel
+from benchmarks.stack import wait_until
 from tests.admin.support import url
 from tests.api.conftest import Api, answered
+from tests.mcp import peers
 from tests.mcp.server.support import HELLO
 from tests.remote.client.shop_server import build
-from tests.remote.client.support import shopper
+from tests.remote.client.support import shopper, use
 from tests.remote.client.test_catalogue import listed
-from tests.skills.support import run_script, skill_md
+from tests.services.attachments.samples import pdf
 from tests.turns.support import ask, attempt, declare, tool_results
 from tests.turns.test_compaction import FILLER, Talk
 from tests.workflows.test_lifecycle import launch
@@ -69,6 +100,21 @@ def test_a_socket_waits_only_so_long_for_only_so_many_methods(dial, settings, re
     ]
 
 
+@pytest.mark.parametrize("field", ["conversation", "idempotency_key"])
+def test_a_name_of_the_clients_choosing_is_bounded(owner, helper, field):
+    assert turns.submit(owner, "helper", "Hi", **{field: "x" * 128}).created
+    with pytest.raises(InvalidInput, match="128"):
+        turns.submit(owner, "helper", "Hi", **{field: "x" * 129})
+
+
+def test_only_the_latest_sub_agents_are_replayed(owner, helper):
+    run = turns.submit(owner, "helper", "Go").run
+    ended = {"conversation": run.conversation, "status": "completed", "ended_at": run.created_at}
+    children = Run.objects.bulk_create(Run(parent=run, position=n, **ended) for n in range(2, 53))
+    replayed = reads.update(run.conversation_id, None, {}).children
+    assert [child for child, _log in replayed] == children[1:]
+
+
 def test_a_snapshot_has_the_latest_messages(owner, helper, settings):
     settings.AGENTS_SNAPSHOT_MESSAGES = 3
     answered(owner, "One", "Two"), answered(owner, "Three", "Four")
@@ -82,16 +128,68 @@ def test_a_page_has_only_so_many_rows(owner):
     assert len(page["results"]) == 200 and page["next"]
 
 
-def test_tools_past_the_pools_size_wait_for_a_thread(release):
+def test_tools_past_the_pools_size_wait_for_a_thread(release, settings, monkeypatch):
     def job():
         release.wait(60)
         return threading.get_ident()
 
-    pool = jobs.Pool(2)
-    futures = [pool.submit(job) for _ in range(5)]
+    settings.AGENTS_TOOL_THREADS = 2
+    monkeypatch.setattr(jobs.pool, "existing", None)
+    futures = [jobs.pool().submit(job) for _ in range(5)]
     assert not any(future.running() for future in futures[2:])
     release.set()
     assert len({future.result(20) for future in futures}) <= 2
+
+
+def test_a_tool_waits_only_so_long_for_a_connection(db, monkeypatch):
+    def job():
+        database.ration_connection(threading.Semaphore(0))
+        connection.ensure_connection()
+
+    monkeypatch.setattr(database, "RATION_TIMEOUT", 0.01)
+    with pytest.raises(OperationalError, match="Other tools hold all"):
+        jobs.detach(job).result(20)
+
+
+def test_a_provider_is_waited_for_only_so_long(owner):
+    before = timezone.now()
+    with ScriptedModel(Fail(429, retry_after=86_400)):
+        run = attempt(turns.submit(owner, declare(no_progress_timeout=0), "Hi").run)
+    assert run.status == "recovering"
+    assert before <= run.due_at - timedelta(hours=1) <= timezone.now()
+
+
+def test_a_summary_takes_only_so_many_requests_and_tokens():
+    def summarise(budget, count):
+        def ask(instructions, text, max_chars):
+            sent.append((text, max_chars))
+            return "So far."
+
+        messages = ({"role": "user", "content": f"<{n}> " + "word " * 40} for n in range(count))
+        exchanges, sent = [Exchange((n, 0), [each]) for n, each in enumerate(messages)], []
+        Compactor().summarise(exchanges, CompactContext(estimate, budget, budget, "", None, ask))
+        return sent
+
+    sent = summarise(500, 200)
+    assert len(sent) == 8 and "<199>" in sent[-1][0] and "<0>" not in str(sent)
+    assert [max_chars for _text, max_chars in summarise(1_000_000, 1)] == [4 * 4000]
+
+
+@pytest.mark.full
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
+def test_reading_a_pdf_takes_only_so_much_memory(monkeypatch, tmp_path):
+    limit, program = 100_000_000, Path(pdf_text.__file__).read_text()
+    lowered = program.replace(f"{pdf_text.MAX_MEMORY_BYTES:_}", str(limit))
+    (tmp_path / "reader.py").write_text(lowered)
+    writer = PdfWriter(io.BytesIO(small := pdf("Total 12")))
+    writer.add_attachment("padding", bytes(limit))
+    writer.write(large := io.BytesIO())
+
+    assert "Total 12" in file_types.examine("a.pdf", large.getvalue()).text
+    monkeypatch.setattr(pdf_text, "__file__", str(tmp_path / "reader.py"))
+    assert "Total 12" in file_types.examine("a.pdf", small).text
+    with pytest.raises(InvalidInput, match="cannot be read"):
+        file_types.examine("a.pdf", large.getvalue())
 
 
 def test_a_tools_long_error_is_shortened(owner):
@@ -190,6 +288,15 @@ def test_a_server_may_ask_only_so_much():
     assert len(questions.shown("S", {str(n): question for n in range(20)})["requests"]) == 20
     with pytest.raises(ToolError, match="too large"):
         questions.shown("S", {str(n): question for n in range(21)})
+    with pytest.raises(ToolError, match="too large"):
+        questions.shown("S", {"input": question | {"message": "x" * 64_000}})
+    with pytest.raises(InvalidInput, match="at most 64000"):
+        questions.responses({"requests": {}}, {"input": {"a": "x" * 64_000}}, approved=True)
+
+
+def test_a_servers_id_and_error_are_cut():
+    assert normalize_server_id("a" * 65) == "a" * 64
+    assert faults.describe(OSError("x" * 1001), McpServer()) == "x" * 1000
 
 
 @pytest.mark.full
@@ -198,6 +305,23 @@ def test_a_call_may_ask_only_so_often(owner, monkeypatch):
     with ScriptedModel(Call("tool_shop_order"), "Sorry.") as model:
         ask(owner, shopper(server=build()))
     assert "asked for input more than 0 times" in tool_results(model.requests[1])[0]
+
+
+@pytest.mark.full
+def test_only_so_many_calls_are_held_open_for_only_so_long(
+    transactional_db, owner, outsider, monkeypatch, caplog
+):
+    monkeypatch.setattr(connections, "MAX_SESSIONS", 1)
+    with peers.serve(build(effects := []), "2025") as peer:
+        agent, before = shopper(url=peer.url), timezone.now()
+        with ScriptedModel(Call("tool_shop_order")):
+            held = ask(owner, agent)
+        assert before <= Approval.objects.get().expires_at - timedelta(minutes=4) <= timezone.now()
+        assert use(outsider, agent, "tool_shop_add", a=1, b=2).startswith("Not run")
+        assert "already has 1 calls open" in caplog.text and effects == []
+        runs.cancel(held)
+        wait_until(lambda: not any(each.borrowers for each in connections._open()))
+        connections.close_all()
 
 
 @pytest.mark.full
@@ -212,28 +336,33 @@ def test_an_mcp_request_past_a_limit_is_refused(transactional_db, owner):
     session = {"Mcp-Session-Id": post(initialize)["Mcp-Session-Id"]}
     refused = post([{"jsonrpc": "2.0", "method": "notifications/initialized"}] * 51, **session)
     assert refused.status_code == 400 and "1 to 50 messages" in refused.text
-
-
-def test_the_catalogue_of_skills_keeps_to_its_room(db, settings):
-    settings.SKILLS_MAX_CATALOGUE_CHARS = 2000
-    files = {f"s{n}/SKILL.md": skill_md(f"s{n}", description="x" * 500) for n in range(20)}
-    prompt = catalogue.load([catalogue.Offer(Manifest(files))]).prompt()
-    assert len(prompt) <= 2000 and 0 < prompt.count("x…") < 20
+    open_streams = McpSession.objects.get().streams
+    open_streams.bulk_create(McpStream(session=open_streams.instance) for _ in range(200))
+    call = {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": "helper"}}
+    refused = post(call, **session)
+    assert refused.status_code == 429 and "200 open streams" in refused.text
 
 
 @pytest.mark.full
-def test_a_skills_path_and_a_scripts_arguments_are_bounded(db):
-    assert normalise("a" * 500)
-    with pytest.raises(SkillError, match="500"):
-        normalise("a" * 501)
-    assert "100000 characters" in run_script("a.sh", "true", args=["x" * 100_001])
+def test_a_client_has_only_so_long_to_answer(transactional_db, owner, monkeypatch):
+    monkeypatch.setattr(handling, "ANSWER_TIMEOUT", 0.01)
+    outlet = handling.Outlet(McpSession.objects.create(owner=owner))
+    with pytest.raises(MCPError, match="did not answer in time"):
+        asyncio.run(outlet.send_raw_request("roots/list", None))
 
 
-def test_a_conversation_keeps_only_so_many_files(settings):
-    settings.SKILLS_MAX_STORED_FILES, scope = 2, Scope()
-    scope.keep_outputs({"a": b"", "b": b""})
-    with pytest.raises(SkillError, match="may keep 2 files"):
-        scope.keep_outputs({"c": b""})
+@pytest.mark.full
+def test_a_login_waits_only_so_long_for_a_server(transactional_db, staff, monkeypatch):
+    monkeypatch.setattr(mcp_authorising, "STEP_SECONDS", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        server = McpServer.objects.create(server_id="mute", url=f"{address}/mcp", trusted=True)
+        with pytest.raises(InvalidInput, match="took too long"):
+            mcp_authorising.start(staff, server.pk, address + "/{issuer_hash}/callback")
+
+
+def test_the_admin_shortens_a_long_value():
+    assert display.readable("§" * 20_001).count("§") == 20_000
 
 
 def test_only_so_many_connections_are_tested_at_once(admin_client):
