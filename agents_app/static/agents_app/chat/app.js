@@ -94,7 +94,8 @@ export class App {
     showAuthorisations(this.ui, {});
     this.sidebar.select(conversation);
     this.#render();
-    this.scroller.follow();
+    if (conversation) this.scroller.follow();
+    else this.scroller.rewind();
     if (this.ownsPage) this.composer.focus();
     this.#tellHost("state", undefined);
   }
@@ -203,9 +204,10 @@ export class App {
     if (refs.picker) refs.picker.hidden = Boolean(this.conversation);
     refs.older.hidden = !transcript?.hasOlder;
     refs.offline.hidden = !this.session?.offline;
-    this.composer.busy = Boolean(transcript?.active);
+    const activity = rows.find((row) => row.activity)?.activity ?? "";
+    this.composer.activity = activity;
     this.#renderHeader();
-    this.#announceActivity(rows.find((row) => row.activity)?.activity);
+    this.#announceActivity(activity);
     this.#announceRequests(transcript?.requests ?? []);
   }
 

@@ -36,7 +36,8 @@ export function approvalView(ui, actions, card) {
     const worded = ["asking", "approved", "denied"].includes(status) ? kind : "approval";
     setText(view.status, ui.text(`${worded}:${status}`, { name, server: input?.server }));
     setText(view.given, part.approval.reason ?? "");
-    setText(view.expiry, open && expiresAt ? ui.text("approval:expires", when(expiresAt)) : "");
+    const time = open && expiresAt && ui.time(expiresAt);
+    setText(view.expiry, time ? ui.text("approval:expires", { time }) : "");
     view.problem.hidden = !error;
     setText(view.problem, error);
   }
@@ -54,9 +55,4 @@ export function approvalView(ui, actions, card) {
   }
 
   return { element: view.element, update };
-}
-
-function when(moment) {
-  const style = { dateStyle: "medium", timeStyle: "short" };
-  return { time: new Date(moment).toLocaleString(document.documentElement.lang || [], style) };
 }

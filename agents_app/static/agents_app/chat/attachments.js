@@ -1,5 +1,4 @@
 import { setChildren, setText } from "./dom.js";
-import { formatSize } from "./files.js";
 
 const UUID_FOLDER = /^([0-9a-f-]{36})\/(\w+\/)?$/;
 
@@ -24,7 +23,7 @@ export function sizeOf(part) {
 /** Fills in the name, size and thumbnail that chips and messages both have. */
 export function describe(ui, view, { filename, mediaType, size, path }) {
   setText(view.name, String(filename || ui.text("file")));
-  setText(view.size, Number.isFinite(size) ? formatSize(size) : "");
+  setText(view.size, Number.isFinite(size) ? ui.size(size) : "");
   if (!path || !String(mediaType).startsWith("image/") || view.thumbnail.src) return;
   view.thumbnail.onerror = () => (view.thumbnail.hidden = true);
   Object.assign(view.thumbnail, { src: path, hidden: false });

@@ -4,7 +4,7 @@ import { Tray } from "./tray.js";
 
 /** The box in which the user writes, with the files that go with the text. */
 export class Composer {
-  #busy = false;
+  #activity = "";
 
   /** `send({text, files}, steering)` returns whether it took them. `target()` is the tray's. */
   constructor(ui, api, limits, { send, stop, target }) {
@@ -51,8 +51,9 @@ export class Composer {
     this.tray.chips = chips;
   }
 
-  set busy(busy) {
-    this.#busy = busy;
+  /** What the turn under way is doing, if there is one. */
+  set activity(activity) {
+    this.#activity = activity;
     this.#offer();
   }
 
@@ -71,12 +72,15 @@ export class Composer {
   }
 
   #offer() {
-    const { send, stop, steering } = this.refs;
-    const hide = !this.#busy || this.#empty;
+    const { send, stop, steering, movingOn } = this.refs;
+    // A turn that waits for a person cannot be steered: any message ends it.
+    const waiting = this.#activity === "waiting";
+    const hide = !this.#activity || waiting || this.#empty;
     if (hide && steering.contains(document.activeElement)) this.focus();
     send.disabled = this.#empty;
-    stop.hidden = !this.#busy;
+    stop.hidden = !this.#activity;
     steering.hidden = hide;
+    movingOn.hidden = !waiting || this.#empty;
   }
 
   #fit() {

@@ -28,7 +28,7 @@ export function fileList(ui, actions, list) {
       const item = ui.piece("file");
       item.link.href = `${folder}${id}/`;
       setText(item.path, String(path));
-      setText(item.size, formatSize(size));
+      setText(item.size, ui.size(size));
       return item.element;
     });
     setChildren(list, items);
@@ -36,12 +36,4 @@ export function fileList(ui, actions, list) {
   }
 
   return { update };
-}
-
-export function formatSize(bytes) {
-  const power = bytes < 1e3 ? 0 : bytes < 1e6 ? 1 : 2;
-  const unit = ["byte", "kilobyte", "megabyte"][power];
-  const options = { style: "unit", unit, unitDisplay: "narrow", maximumFractionDigits: 1 };
-  const language = document.documentElement.lang || undefined;
-  return (bytes / 1000 ** power).toLocaleString(language, options);
 }

@@ -28,6 +28,12 @@ export class Scroller {
     this.#keepUp();
   }
 
+  /** For the choice of agent, which is read from its top. */
+  rewind() {
+    this.#following = false;
+    this.#top = this.element.scrollTop = 0;
+  }
+
   /** Run a change that adds content above, keeping what is on screen where it is. */
   holding(change) {
     const below = this.element.scrollHeight - this.element.scrollTop;

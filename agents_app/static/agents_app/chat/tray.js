@@ -1,6 +1,5 @@
 import { describe, locate, sizeOf } from "./attachments.js";
 import { setChildren, setText } from "./dom.js";
-import { formatSize } from "./files.js";
 
 /**
  * The files of the message being written.
@@ -79,7 +78,7 @@ export class Tray {
       const chip = { filename: file.name, size: file.size };
       this.#chips.push(chip);
       if (file.size <= maxFileBytes) this.#upload(Object.assign(chip, { file }));
-      else this.#settle(chip, { error: ui.text("fileTooLarge", { limit: formatSize(maxFileBytes) }) });
+      else this.#settle(chip, { error: ui.text("fileTooLarge", { limit: ui.size(maxFileBytes) }) });
     }
   }
 

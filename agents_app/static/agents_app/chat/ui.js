@@ -5,12 +5,25 @@ export class Ui {
   constructor(root) {
     this.root = root;
     this.refs = refsOf(root);
+    this.language = root.lang || undefined; // a host page's own may be no valid tag
     this.strings = root.querySelector("[data-strings]").content;
   }
 
   text(key, values = {}) {
     const text = this.strings.getElementById(key)?.textContent ?? key;
     return text.replace(/\{(\w+)\}/g, (match, name) => values[name] ?? match);
+  }
+
+  size(bytes) {
+    const power = bytes < 1e3 ? 0 : bytes < 1e6 ? 1 : 2;
+    const unit = ["byte", "kilobyte", "megabyte"][power];
+    const options = { style: "unit", unit, unitDisplay: "narrow", maximumFractionDigits: 1 };
+    return (bytes / 1000 ** power).toLocaleString(this.language, options);
+  }
+
+  time(moment) {
+    const options = { dateStyle: "medium", timeStyle: "short" };
+    return new Date(moment).toLocaleString(this.language, options);
   }
 
   piece(name) {
