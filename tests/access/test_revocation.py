@@ -130,6 +130,19 @@ def test_a_socket_opened_by_a_ticket_ends_with_the_tickets_token(world):
     asyncio.run(scenario())
 
 
+def test_an_expired_ticket_opens_no_socket_and_leaves_its_own_open(world, settings):
+    url = f"/agents/helper/default?token={tickets.issue(world.run.conversation)}"
+    settings.AGENTS_ACCESS_CHECK_INTERVAL = 0
+
+    async def scenario():
+        async with socket({}, url) as early:
+            settings.AGENTS_TICKET_SECONDS = -1
+            async with socket({}, url) as late:
+                assert (await early.sync(), late.close_code) == (None, 4401)
+
+    asyncio.run(scenario())
+
+
 def test_a_stream_ends_by_the_clock_if_no_news_comes(world, settings):
     settings.AGENTS_ACCESS_CHECK_INTERVAL = 0.02
 

@@ -1,5 +1,3 @@
-import json
-
 from drf_spectacular.drainage import GENERATOR_STATS
 from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.settings import spectacular_settings
@@ -7,7 +5,6 @@ from drf_spectacular.validation import validate_schema
 
 from agents_app.api import openapi
 from agents_app.api.router import resources, router
-from tests.stack.fixtures import sign_in
 
 from .conftest import Api
 
@@ -40,21 +37,3 @@ def test_the_root_links_to_working_routes(api):
 
 def test_the_docs_send_a_visitor_to_sign_in(db):
     assert Api().get("docs/").url == "/accounts/login/?next=/api/v1/docs/"
-
-
-def test_the_docs_can_start_a_run_and_load_nothing_from_elsewhere(embedded, page, tmp_path):
-    embedded.start_web()
-    sign_in(page, embedded.url, "bob", embedded.user("bob"))
-    page.wait_for_url("**/chat/**")
-    requested = []
-    page.on("request", lambda request: requested.append(request.url))
-    page.goto(f"{embedded.url}/api/v1/docs/")
-    operation = page.locator("#operations-runs-runs_create")
-    operation.click()
-    operation.get_by_role("button", name="Try it out").click()
-    operation.locator("textarea").fill(json.dumps({"agent": "assistant", "input": "Hello"}))
-    with page.expect_response("**/api/v1/runs/**") as reply:
-        operation.get_by_role("button", name="Execute").click()
-    assert reply.value.status == 202
-    page.screenshot(path=tmp_path / "docs.png", full_page=True)
-    assert all(url.startswith((embedded.url, "data:")) for url in requested)

@@ -1,4 +1,4 @@
-"""One production stack for each module, a scripted model, and a signed-in tab for each test."""
+"""One embedded server and one scripted model for the package, and a signed-in tab for each test."""
 
 import secrets
 
@@ -6,15 +6,15 @@ import pytest
 from playwright.sync_api import expect
 
 from agents_app.testing import ScriptedModel
-from benchmarks.stack import Stack
-from tests.stack.fixtures import SETTINGS, needing_programs
+from benchmarks.stack import Embedded
+from tests.stack.fixtures import SETTINGS
 
 from .support import ChatPage, Script
 
 expect.set_options(timeout=20_000)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def script():
     script = Script()
     with ScriptedModel(respond=script.respond) as model:
@@ -22,17 +22,17 @@ def script():
         yield script
 
 
-@pytest.fixture(scope="module")
-def site(postgres, script):
-    with needing_programs(), Stack(postgres, settings=SETTINGS, env=script.env) as stack:
-        stack.start_web()
-        stack.worker = stack.start_worker()
-        yield stack
+@pytest.fixture(scope="package")
+def site(script):
+    with Embedded(settings=SETTINGS, env=script.env) as site:
+        site.start_web()
+        yield site
 
 
 @pytest.fixture
-def chat(site, page):
-    chat = ChatPage(page)
+def chat(site, script, page):
+    script.replies.clear()
+    chat = ChatPage(page, agent="desk")
     chat.sign_in(site, f"user-{secrets.token_hex(3)}")
     yield chat
     assert chat.problems == []

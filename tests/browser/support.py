@@ -46,9 +46,9 @@ class Script:
 
 
 class ChatPage:
-    def __init__(self, page, agent="assistant"):
+    def __init__(self, page, agent="assistant", problems=None):
         self.page, self.agent = page, agent
-        self.problems = []
+        self.problems = [] if problems is None else problems
         page.on("pageerror", lambda error: self.problems.append(str(error)))
         page.on("console", lambda log: log.type == "error" and self.problems.append(log.text))
         self.input = page.get_by_role("textbox", name="Message")
@@ -71,6 +71,23 @@ class ChatPage:
             agent.check()
         self.input.fill(text)
         self.input.press("Enter")
+
+    def second_tab(self):
+        """On the same conversation. Its problems count as this tab's."""
+        other = ChatPage(self.page.context.new_page(), self.agent, self.problems)
+        other.page.goto(self.page.url)
+        return other
+
+    def photograph(self, path):
+        """For a person to look at. On a phone, nothing may stick out sideways."""
+        page, size = self.page, self.page.viewport_size
+        page.screenshot(path=f"{path}-desktop.png")
+        page.set_viewport_size({"width": 375, "height": 700})
+        page.emulate_media(color_scheme="dark")
+        page.screenshot(path=f"{path}-phone.png")
+        assert page.locator(".ac-scroller").evaluate("e => e.scrollWidth <= e.clientWidth")
+        page.set_viewport_size(size)
+        page.emulate_media(color_scheme="light")
 
     def expect_finished(self, *answers):
         expect(self.answers).to_have_text(list(answers))

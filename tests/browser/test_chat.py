@@ -1,11 +1,30 @@
+"""The page's everyday work, against a web process and a worker on PostgreSQL and Redis."""
+
 import re
 import threading
 
+import pytest
 from playwright.sync_api import expect
 
 from agents_app.testing import Call, Fail, Reply
+from benchmarks.stack import Stack
+from tests.stack.fixtures import SETTINGS, needing_programs
 
-from .support import HALF, HOSTILE, WHOLE, ChatPage
+from .support import HALF, HOSTILE, WHOLE
+
+
+@pytest.fixture(scope="module")
+def site(postgres, script):
+    with needing_programs(), Stack(postgres, settings=SETTINGS, env=script.env) as stack:
+        stack.start_web()
+        stack.worker = stack.start_worker()
+        yield stack
+
+
+@pytest.fixture
+def chat(chat):
+    chat.agent = "assistant"
+    return chat
 
 
 def test_an_answer_survives_a_killed_worker_with_each_word_once(chat, site, script):
@@ -31,8 +50,7 @@ def test_a_reload_and_a_second_tab_pick_up_mid_stream(chat, script):
     chat.say("Long")
     expect(chat.answers).to_have_text([HALF])
     chat.page.reload()
-    other = ChatPage(chat.page.context.new_page())
-    other.page.goto(chat.page.url)
+    other = chat.second_tab()
     for tab in (chat, other):
         expect(tab.answers).to_have_text([HALF])
     release.set()
@@ -42,7 +60,6 @@ def test_a_reload_and_a_second_tab_pick_up_mid_stream(chat, script):
     other.say("More")
     chat.expect_finished(WHOLE, "Re: More")
     expect(chat.questions).to_have_text(["Long", "More"])
-    assert other.problems == []
 
 
 def test_a_selection_survives_the_rest_of_the_answer(chat, script):
@@ -216,6 +233,10 @@ def test_code_can_be_copied_under_a_strict_content_security_policy(chat, script)
 
 def test_on_a_phone_the_list_is_a_drawer_and_signing_out_works(chat):
     chat.page.set_viewport_size({"width": 375, "height": 700})
+    chat.page.reload()
+    expect(chat.page.get_by_role("radio").last).not_to_be_in_viewport()
+    expect(chat.page.get_by_role("radio", checked=True)).to_be_in_viewport()
+    expect(chat.button("Go to the latest message")).to_be_hidden()
     expect(chat.button("Sign out")).to_be_hidden()
     chat.button("Show conversations").click()
     chat.page.keyboard.press("Escape")
@@ -234,24 +255,3 @@ def test_an_ended_session_says_so_and_keeps_the_text(chat, site):
     chat.say("Still there?")
     expect(chat.page.get_by_role("alert")).to_contain_text("Sign in")
     expect(chat.input).to_have_value("Still there?")
-
-
-def test_embedded_mode_reconnects_after_kill_9(page, embedded, script):
-    embedded.env.update(script.env)
-    server = embedded.start_web()
-    chat = ChatPage(page)
-    chat.sign_in(embedded, "alice")
-    script.held("Survive", WHOLE)
-    script.on("Sent offline", "Received")
-    chat.say("Survive")
-    expect(chat.answers).to_have_text([HALF])
-
-    server.kill()
-    expect(page.get_by_text("Reconnecting…")).to_be_visible()
-    chat.say("Sent offline")
-    embedded.start_web()
-
-    chat.expect_finished(WHOLE, "Received")
-    expect(chat.questions).to_have_text(["Survive", "Sent offline"])
-    expect(page.get_by_text("Reconnecting…")).to_be_hidden()
-    assert [problem for problem in chat.problems if "net::ERR_" not in problem] == []

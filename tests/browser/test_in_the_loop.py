@@ -1,16 +1,12 @@
-"""Approvals, the host page's tools and sub-agents, on one embedded server."""
+"""Approvals, the host page's tools and sub-agents."""
 
-import secrets
 import threading
 
-import pytest
 from playwright.sync_api import expect
 
 from agents_app.testing import Call, Fail, Reply
-from benchmarks.stack import Embedded
-from tests.stack.fixtures import SETTINGS
 
-from .support import HALF, WHOLE, ChatPage
+from .support import HALF, WHOLE
 
 REFUND = Call("refund_order", order="A-1042", cents=4900)
 HOST = "document.querySelector('.agents-chat').chat"
@@ -26,21 +22,6 @@ REGISTER = f"""() => {{
 }}"""
 
 
-@pytest.fixture(scope="module")
-def site(script):
-    with Embedded(settings=SETTINGS, env=script.env) as site:
-        site.start_web()
-        yield site
-
-
-@pytest.fixture
-def chat(site, page):
-    chat = ChatPage(page, agent="desk")
-    chat.sign_in(site, f"user-{secrets.token_hex(3)}")
-    yield chat
-    assert chat.problems == []
-
-
 def held():
     release = threading.Event()
     return Reply(WHOLE, hold=(20, release)), release
@@ -48,19 +29,6 @@ def held():
 
 def states(chat):
     return chat.page.locator(".ac-tool .ac-pill")
-
-
-def second_tab(chat):
-    other = ChatPage(chat.page.context.new_page())
-    other.page.on("pageerror", lambda error: chat.problems.append(str(error)))
-    other.page.goto(chat.page.url)
-    return other
-
-
-def photograph(chat, folder):
-    for scheme in ("light", "dark"):
-        chat.page.emulate_media(color_scheme=scheme)
-        chat.page.screenshot(path=folder / f"{scheme}.png")
 
 
 def test_an_approved_turn_goes_on_in_the_same_bubble(chat, script, tmp_path):
@@ -72,11 +40,11 @@ def test_an_approved_turn_goes_on_in_the_same_bubble(chat, script, tmp_path):
     script.on(question, Reply(first, calls=[REFUND]), rest)
     chat.say(question)
     expect(chat.button("Approve")).to_be_visible()
-    other = second_tab(chat)
+    other = chat.second_tab()
     expect(other.button("Approve")).to_have_accessible_description(
         '{ "order": "A-1042", "cents": 4900 }'
     )
-    photograph(chat, tmp_path)
+    chat.photograph(tmp_path / "page")
 
     chat.button("Approve").press("Enter")
     expect(chat.page.locator(".ac-tool summary")).to_be_focused()
@@ -112,6 +80,7 @@ def test_a_denial_keeps_its_reason_and_a_second_request_can_follow(chat, script)
 def test_a_wait_ends_with_stop_or_a_new_message(chat, script):
     script.on("Close", Reply(calls=[Call("close_account")]))
     script.on("Refund", Reply(calls=[REFUND]))
+    chat.page.evaluate("document.documentElement.lang = 'en_US'")  # a host's slip breaks nothing
     chat.say("Close")
     expect(chat.page.locator(".ac-approval")).to_contain_text("Waiting for staff. Expires")
     expect(chat.button("Approve")).to_have_count(0)
@@ -120,7 +89,10 @@ def test_a_wait_ends_with_stop_or_a_new_message(chat, script):
 
     chat.say("Refund")
     expect(chat.button("Approve")).to_be_visible()
-    chat.say("Never mind")
+    chat.input.fill("Never mind")
+    expect(chat.page.get_by_text("Sending this closes the open request")).to_be_visible()
+    expect(chat.button("Inject at next step")).to_be_hidden()
+    chat.input.press("Enter")
     chat.expect_finished("Re: Never mind")
     expect(chat.page.locator(".ac-approval strong")).to_have_text(["No longer open."] * 2)
 
@@ -144,10 +116,10 @@ def test_client_tools_run_once_and_never_for_a_server_tool(chat, script, tmp_pat
     cards = chat.page.locator(".ac-tool")
     expect(cards.last).to_contain_text("Result so far3 so far")
     expect(chat.page.get_by_role("progressbar", name="Counting")).to_have_attribute("value", "0.5")
-    other = second_tab(chat)
+    other = chat.second_tab()
     expect(states(other).last).to_have_text("Running")
     other.page.evaluate(REGISTER)
-    photograph(chat, tmp_path)
+    chat.photograph(tmp_path / "page")
     (tmp_path / "go").touch()
 
     for tab in (chat, other):
@@ -160,7 +132,7 @@ def test_client_tools_run_once_and_never_for_a_server_tool(chat, script, tmp_pat
 def test_state_and_methods_reach_the_host_page_and_clear_reaches_other_tabs(chat):
     chat.say("Hello")
     chat.expect_finished("Re: Hello")
-    other = second_tab(chat)
+    other = chat.second_tab()
     other.expect_finished("Re: Hello")
     seen = chat.page.evaluate(f"""async () => {{
       const chat = {HOST}, seen = [chat.state];
@@ -203,7 +175,7 @@ def test_sub_agents_nest_and_are_replayed(chat, script, site, tmp_path):
     expect(chat.page.get_by_text("Asked by the sub-agent “scout”.")).to_be_visible()
     expect(chat.page.locator(".ac-child .ac-prose strong")).to_have_text("Digging")
     expect(chat.page.locator(".ac-tool > .ac-banner:visible")).to_contain_text("key")
-    photograph(chat, tmp_path)
+    chat.photograph(tmp_path / "page")
     chat.button("Approve").click()
     for change in (lambda: None, lambda: links[-1].close(code=1000), chat.page.reload):
         change()
@@ -248,4 +220,4 @@ def test_a_background_child_asks_on_its_own_card_and_reports_quietly(chat, scrip
     expect(states(chat)).to_have_text(["Finished", "Done"])
     expect(chat.answers).to_contain_text(["Errand run", "Started", "Re: The background task"])
     expect(chat.questions).to_have_text(["Later"])
-    photograph(chat, tmp_path)
+    chat.photograph(tmp_path / "page")

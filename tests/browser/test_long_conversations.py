@@ -1,20 +1,16 @@
-"""Steering, files, summaries, search, export and limits, on one embedded server."""
+"""Steering, files, summaries, search, export, limits and a restart."""
 
 import io
 import json
-import secrets
 import threading
 
-import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
 from agents_app.llm import Usage
 from agents_app.testing import Call, Reply
-from benchmarks.stack import Embedded
-from tests.stack.fixtures import SETTINGS
 
-from .support import HALF, HOSTILE, WHOLE, ChatPage
+from .support import HALF, HOSTILE, WHOLE
 
 HOSTILE_NAME = "<img src=x onerror=alert(1)>.txt"
 # Hands the page a file as the clipboard or a drag would.
@@ -24,21 +20,6 @@ TRANSFER = """(element, [type, name, size]) => {
   const options = {bubbles: true, cancelable: true, clipboardData: data, dataTransfer: data};
   element.dispatchEvent(new (type === "paste" ? ClipboardEvent : DragEvent)(type, options));
 }"""
-
-
-@pytest.fixture(scope="module")
-def site(script):
-    with Embedded(settings=SETTINGS, env=script.env) as site:
-        site.start_web()
-        yield site
-
-
-@pytest.fixture
-def chat(site, page):
-    chat = ChatPage(page, agent="desk")
-    chat.sign_in(site, f"user-{secrets.token_hex(3)}")
-    yield chat
-    assert chat.problems == []
 
 
 def transcript(chat):
@@ -63,17 +44,6 @@ def picture():
     return buffer.getvalue()
 
 
-def photograph(chat, path):
-    page, size = chat.page, chat.page.viewport_size
-    page.screenshot(path=f"{path}-desktop.png")
-    page.set_viewport_size({"width": 375, "height": 700})
-    page.emulate_media(color_scheme="dark")
-    page.screenshot(path=f"{path}-phone.png")
-    assert page.locator(".ac-scroller").evaluate("e => e.scrollWidth <= e.clientWidth")
-    page.set_viewport_size(size)
-    page.emulate_media(color_scheme="light")
-
-
 def test_an_injected_message_waits_for_the_next_step(chat, script, tmp_path):
     done = tmp_path / "done"
     script.on("Count", Reply("Counting.", calls=[Call("count_boxes", until=str(done))]))
@@ -91,7 +61,7 @@ def test_an_injected_message_waits_for_the_next_step(chat, script, tmp_path):
         chat.page.reload()
     chat.input.fill("And another thing")
     expect(chat.button("Interrupt now")).to_be_visible()
-    photograph(chat, tmp_path / "steering")
+    chat.photograph(tmp_path / "steering")
 
     done.touch()
     chat.expect_finished("Counting.", "Re: Only the red ones")
@@ -130,7 +100,7 @@ def test_files_are_chosen_pasted_or_dropped_and_stay_with_their_message(chat, sc
     expect(chips(chat, "refused")).to_contain_text(["not a kind of file", "limit of 20"])
     chat.input.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("Remove the files")
-    photograph(chat, tmp_path / "tray")
+    chat.photograph(tmp_path / "tray")
     for name in ("a.exe", "huge.txt", "pasted.txt"):
         chat.button(f"Remove “{name}”").click()
     expect(page.get_by_role("alert")).to_be_empty()
@@ -151,7 +121,7 @@ def test_files_are_chosen_pasted_or_dropped_and_stay_with_their_message(chat, sc
     with page.expect_download() as download:
         links.last.click()
     assert download.value.path().read_text() == "The code is 4711."
-    photograph(chat, tmp_path / "sent")
+    chat.photograph(tmp_path / "sent")
 
 
 def test_a_file_can_be_sent_alone_once_uploaded_and_is_given_back(chat, script):
@@ -201,7 +171,7 @@ def test_a_summary_is_announced_and_opens_as_text(chat, script, tmp_path):
     expect(working).to_have_text("Summarising earlier messages…")
     chat.page.reload()
     expect(working).to_be_visible()
-    photograph(chat, tmp_path / "summarising")
+    chat.photograph(tmp_path / "summarising")
 
     release.set()
     for view in ("live", "reloaded"):
@@ -211,7 +181,7 @@ def test_a_summary_is_announced_and_opens_as_text(chat, script, tmp_path):
         marker = chat.page.locator(".ac-compaction").first
         marker.locator("summary").press("Enter")
         expect(marker).to_contain_text(f"So far: {HOSTILE}")
-        photograph(chat, tmp_path / view)
+        chat.photograph(tmp_path / view)
         chat.page.reload()
 
 
@@ -230,7 +200,7 @@ def test_search_and_export(chat, script, tmp_path):
     expect(listed).to_contain_text(["A heron <img src=x"])
     listed.click()
     expect(chat.questions).to_have_text(["Birds"])
-    photograph(chat, tmp_path / "search")
+    chat.photograph(tmp_path / "search")
 
     for kind, start in (("JSON", "{"), ("Markdown", "#")):
         chat.button("Export “Birds”").press("Enter")
@@ -275,5 +245,39 @@ def test_a_spending_limit_is_a_banner_under_the_partial_answer(chat, script, tmp
         expect(chat.failure).to_contain_text("limit of 100 tokens")
         expect(chat.answers).to_have_text(["Let me count."])
         assert chat.failure.bounding_box()["y"] > chat.answers.bounding_box()["y"]
-        photograph(chat, tmp_path / view)
+        chat.photograph(tmp_path / view)
         chat.page.reload()
+
+
+def test_a_daily_limit_is_a_banner_live_and_after_a_reload(chat, site):
+    site.sql(
+        "INSERT INTO agents_app_allowance (user_id, daily_tokens) "
+        "SELECT id, 1 FROM auth_user WHERE username = %s",
+        chat.username,
+    )
+    chat.say("Hello")
+    chat.expect_finished("Re: Hello")
+    chat.say("More")
+    for _view in ("live", "reloaded"):
+        expect(chat.failure).to_contain_text("You have reached your daily limit of 1 token")
+        expect(chat.questions).to_have_text(["Hello", "More"])
+        chat.page.reload()
+
+
+def test_embedded_mode_reconnects_after_kill_9(chat, site, script):
+    script.held("Survive", WHOLE)
+    script.on("Sent offline", "Received")
+    chat.say("Survive")
+    expect(chat.answers).to_have_text([HALF])
+
+    site.processes[-1].kill()
+    try:
+        expect(chat.page.get_by_text("Reconnecting…")).to_be_visible()
+        chat.say("Sent offline")
+    finally:
+        site.start_web()
+
+    chat.expect_finished(WHOLE, "Received")
+    expect(chat.questions).to_have_text(["Survive", "Sent offline"])
+    expect(chat.page.get_by_text("Reconnecting…")).to_be_hidden()
+    chat.problems[:] = [problem for problem in chat.problems if "net::ERR_" not in problem]

@@ -8,14 +8,10 @@ from playwright.sync_api import expect
 from starlette.responses import Response
 
 from agents_app.testing import Call
-from benchmarks.stack import Embedded
 from benchmarks.stack.processes import wait_until
 from tests.mcp import peers
-from tests.stack.fixtures import SETTINGS
 
 from .support import HOSTILE, ChatPage
-
-pytestmark = pytest.mark.full
 
 SEATS = [{"const": "w", "title": "Window"}, {"const": "a", "title": HOSTILE}]
 FORM = {
@@ -57,22 +53,18 @@ def diner():
         yield peer
 
 
-@pytest.fixture(scope="module")
-def site(script):
-    with Embedded(settings=SETTINGS, env=script.env) as site:
-        site.start_web()
-        site.user("host", staff=True)
-        yield site
-
-
 @pytest.fixture
 def chat(site, page):
+    """Of a superuser, whose servers do not outlast the test."""
     chat = ChatPage(page)
     page.set_viewport_size({"width": 1200, "height": 1100})
     page.route("**/favicon.ico", lambda route: route.fulfill())  # the admin has none
     page.on("dialog", lambda dialog: chat.problems.append(dialog.message))
     chat.sign_in(site, "host", staff=True)
     yield chat
+    http = site.api("host").http
+    for server in http.get("mcp-servers/").json()["results"]:
+        http.delete(f"mcp-servers/{server['id']}/")
     assert chat.problems == []
 
 
