@@ -7,7 +7,7 @@ from benchmarks.stack import Stack
 from tests.chat.support import Script
 from tests.stack.fixtures import SETTINGS, needing_programs
 
-from .support import driving
+from .support import VERSIONS, driving, install
 
 # To the probe that the hook sends when it mounts.
 ANSWER = re.compile("<.*cf_agent_stream_(resume_none|resuming)")
@@ -29,8 +29,9 @@ def site(postgres, script):
         yield stack
 
 
-@pytest.fixture(scope="package", params=["oldest", "current"])
+@pytest.fixture(scope="package", params=VERSIONS)
 def driver(request, site):
+    install()
     with driving(request.param, site.url) as driver:
         yield driver
 

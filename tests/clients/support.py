@@ -1,9 +1,10 @@
-"""Installs one version of the JavaScript clients, and works ``driver.mjs`` with it."""
+"""Installs the JavaScript clients, and works ``driver.mjs`` with one version of them."""
 
 import json
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,23 +14,33 @@ from benchmarks.stack import wait_until
 from tests.stack.fixtures import unavailable
 
 HERE = Path(__file__).parent
+VERSIONS = ["oldest", "current"]
 # No lock file, as it would name the registry of whoever made it.
 INSTALL = "install --no-package-lock --ignore-scripts --legacy-peer-deps --no-audit --no-fund"
 
 
-def install(folder):
-    if not (shutil.which("node") and (npm := shutil.which("npm"))):
+def install():
+    """What the versions share is in this folder, where Node looks after a version's own.
+
+    The overrides put a tiny package in place of the large ones that only the server half of
+    ``agents`` imports.
+    """
+    if not (shutil.which("node") and shutil.which("npm")):
         unavailable("Node.js and npm are not installed")
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(_install_in, [HERE, *(HERE / version for version in VERSIONS)]))
+
+
+def _install_in(folder):
     wanted, stamp = (folder / "package.json").read_text(), folder / "node_modules/.installed"
     with FileLock(folder / "node_modules/.lock"):
         if not stamp.exists() or stamp.read_text() != wanted:
-            subprocess.run([npm, *INSTALL.split()], cwd=folder, check=True)
+            subprocess.run(["npm", *INSTALL.split()], cwd=folder, check=True)
             stamp.write_text(wanted)
 
 
 @contextmanager
 def driving(version, url):
-    install(HERE / version)
     # Evaluated, not run as a file, so that its imports resolve in the version's own folder.
     command = ["node", "--input-type=module", "--eval", (HERE / "driver.mjs").read_text()]
     with subprocess.Popen(
