@@ -1,9 +1,7 @@
 from typing import Any
-from uuid import UUID
 
 from django.db.models import QuerySet
 from django.utils.translation import gettext_lazy as _
-from drf_spectacular.utils import OpenApiParameter
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -12,10 +10,9 @@ from agents_app.models import Attempt, Cause, Incident, Outcome
 from agents_app.services import access, incidents, runs
 
 from .base import ViewSet, validated
-from .openapi import documented
+from .openapi import ID, documented
 from .serializers import Shape, moment
 
-ID = OpenApiParameter("id", UUID, "path")
 STAFF_ONLY = _("Only for staff who may view incidents.")
 
 

@@ -12,8 +12,8 @@ from agents_app.models import Schedule
 from agents_app.services import access, schedules
 
 from .base import ViewSet, validated
-from .openapi import documented
-from .runs import ID, present
+from .openapi import ID, documented
+from .runs import present
 from .serializers import Json, Number, RunSerializer, Shape, Text, moment
 
 IDEMPOTENCY_KEY = OpenApiParameter(
