@@ -23,7 +23,6 @@ from agents_app.remote.names import normalize_server_id
 
 from . import access, mcp_authorising, mcp_inputs
 from .mcp_access import is_manager, may_connect, owns
-from .mcp_inputs import MAX_HEADER_CHARS, MAX_HEADERS, MAX_LISTED_TOOLS  # noqa: F401
 
 MAX_SERVERS_PER_USER = 20
 
