@@ -4,6 +4,7 @@ from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.http.request import split_domain_port, validate_host
+from django.utils.http import is_same_domain
 
 from agents_app.conf import conf
 
@@ -14,11 +15,14 @@ def is_listed(origin: str) -> bool:
 
 def is_own(origin: str, host: str) -> bool:
     """Whether a page from ``origin`` is one of this site's, and so may use its session."""
-    if origin in settings.CSRF_TRUSTED_ORIGINS:
-        return True
-    allowed = settings.ALLOWED_HOSTS or [".localhost", "127.0.0.1", "[::1]"]
     try:
-        same = urlsplit(origin).netloc.lower() == host.lower()
+        page = urlsplit(origin.lower())
     except ValueError:
         return False
-    return same and validate_host(split_domain_port(host)[0], allowed)
+    for trusted in map(urlsplit, settings.CSRF_TRUSTED_ORIGINS):
+        if page.scheme == trusted.scheme and is_same_domain(
+            page.netloc, trusted.netloc.lstrip("*")
+        ):
+            return True
+    allowed = settings.ALLOWED_HOSTS or [".localhost", "127.0.0.1", "[::1]"]
+    return page.netloc == host.lower() and validate_host(split_domain_port(host)[0], allowed)
