@@ -152,6 +152,19 @@ def test_a_refused_message_is_given_back(chat):
     expect(chat.questions).to_have_text(["Hello"])
 
 
+def test_what_is_typed_before_the_scripts_have_loaded_stays(chat):
+    chat.say("First")
+    expect(chat.answers).to_have_text("Re: First")
+    held = []
+    chat.page.route("**/chat/main*.js", lambda route: held.append(route))
+    with chat.page.expect_request("**/chat/main*.js"):
+        chat.page.reload(wait_until="commit")
+    chat.input.fill("Second")
+    held[0].continue_()
+    expect(chat.answers).to_have_text("Re: First")
+    expect(chat.input).to_have_value("Second")
+
+
 def test_rename_and_delete(chat):
     page = chat.page
     chat.say("Old title")

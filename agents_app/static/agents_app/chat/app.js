@@ -62,7 +62,8 @@ export class App {
       history.replaceState(this.config.conversation, "");
       addEventListener("popstate", ({ state }) => this.#open(state));
     }
-    this.#open(this.config.conversation);
+    this.conversation = this.config.conversation; // it keeps what was typed before this ran
+    this.#open(this.conversation);
     this.sidebar.refresh().catch((error) => ui.notify(error.message));
   }
 
