@@ -5,15 +5,15 @@ import logging
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from agents_app.agents import hooks
 from agents_app.conf import conf
-from agents_app.engine import events, incidents, jobs, transitions
+from agents_app.engine import events, incidents, transitions
 from agents_app.engine.changes import Change
 from agents_app.engine.database import is_outage, release_connection
 from agents_app.engine.kinds import Failure, Kind
 from agents_app.engine.lease import Lease
 from agents_app.engine.supervision import CUT_SHORT, supervised
 from agents_app.models import Cause, Outcome, Run, Status
-from agents_app.tools.calling import call
 
 from .definition import Fiber, FiberContext
 from .routines import deployed, failure_from, invoke
@@ -68,7 +68,7 @@ def _may_resume(lease: Lease, fiber: Fiber) -> bool:
     context = FiberContext(lease)
     release_connection()
     try:
-        verdict = jobs.detach(lambda: call(hook, context)).result(conf.HOOK_TIMEOUT)
+        verdict = hooks.ask(hook, context)
     except (Exception, SystemExit) as error:
         logger.exception("The recovery hook of the fiber %s gave no answer.", fiber.name)
         _ask_again_later(lease, error)

@@ -15,18 +15,9 @@ UNUSED = Q(active_at=None, state__isnull=True, deleted_at=None)
 NEXT_REVISION = F("revision") + 1
 
 
-class ConversationQuerySet(models.QuerySet["Conversation"]):
-    def touch(self, **changes: Any) -> int:
-        """Update, and raise the revision so that a viewer who missed the news finds out."""
-        return self.update(revision=NEXT_REVISION, **changes)
-
-
-class _WithoutDeleted(models.Manager["Conversation"]):
+class ConversationManager(models.Manager["Conversation"]):
     def get_queryset(self) -> models.QuerySet["Conversation"]:
         return super().get_queryset().filter(deleted_at=None)
-
-
-ConversationManager = _WithoutDeleted.from_queryset(ConversationQuerySet)
 
 
 class Conversation(models.Model):
@@ -65,7 +56,7 @@ class Conversation(models.Model):
     deleted_at = models.DateTimeField(null=True, blank=True, editable=False)
 
     objects = ConversationManager()
-    with_deleted = ConversationQuerySet.as_manager()
+    with_deleted = models.Manager["Conversation"]()
 
     class Meta:
         verbose_name = _("conversation")

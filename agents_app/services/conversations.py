@@ -19,7 +19,7 @@ from agents_app.engine.changes import locked
 from agents_app.engine.publisher import announce
 from agents_app.errors import InvalidInput
 from agents_app.models import Conversation, Message, Run
-from agents_app.models.conversations import MessageQuerySet
+from agents_app.models.conversations import MessageQuerySet, touch
 from agents_app.models.prepared import any_of, prepared
 
 from . import deletion
@@ -88,7 +88,7 @@ def clear(conversation: Conversation) -> datetime:
     with transaction.atomic():
         ended = conversation.runs.filter(ended_at__isnull=False)
         run_ids = [row[0] for row in locked(ended.values_list("id"))]
-        Conversation.objects.filter(pk=conversation.pk).touch(cleared_at=now, gauge=None)
+        touch(conversation.pk, cleared_at=now, gauge=None)
         # A turn accepted at this very moment keeps its question, and that question's files.
         deletion.erase(conversation.messages.exclude(run__in=conversation.runs.unfinished()))
         conversation.attachments.exclude(pk__in=_attached(conversation)).update(conversation=None)

@@ -10,7 +10,7 @@ from django.utils import timezone
 from agents_app.conf import conf
 from agents_app.engine.changes import locked
 from agents_app.models import Attachment, Conversation, Run, Schedule
-from agents_app.models.conversations import UNUSED
+from agents_app.models.conversations import NEXT_REVISION, UNUSED
 from agents_app.webhooks.deliveries import WEBHOOK
 
 from . import deletion
@@ -50,7 +50,7 @@ def expire_unused() -> bool:
     with transaction.atomic():
         mine = _claim(due, found)
         deletion.mark(mine.filter(*empty, doubted=True))
-        mine.filter(*empty).touch(doubted=True, checked_at=timezone.now())  # type: ignore[attr-defined]
+        mine.filter(*empty).update(doubted=True, checked_at=timezone.now(), revision=NEXT_REVISION)
         mine.update(doubted=False, checked_at=timezone.now())
     return len(found) == BATCH
 

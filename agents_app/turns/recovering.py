@@ -8,13 +8,11 @@ from typing import Any
 from agents_app.agents import hooks, registry
 from agents_app.agents.base import Agent
 from agents_app.agents.contexts import ExhaustedContext, RecoveryContext
-from agents_app.conf import conf
-from agents_app.engine import incidents, jobs, log, recovery
+from agents_app.engine import incidents, log, recovery
 from agents_app.engine.budgets import Budget
 from agents_app.engine.database import release_connection
 from agents_app.engine.kinds import site_budget
 from agents_app.models import Attempt, Cause, Incident, Outcome, Run
-from agents_app.tools.calling import call
 
 from .draft import Draft
 from .setup import load_run
@@ -62,7 +60,7 @@ def consult(run: Run, agent: Agent) -> None:
 
 def _says_no(hook: Callable[[RecoveryContext], Any], context: RecoveryContext) -> bool:
     try:
-        return jobs.detach(lambda: call(hook, context)).result(conf.HOOK_TIMEOUT) is False
+        return hooks.ask(hook, context) is False
     except Exception:
         logger.exception("The hook %s gave no answer, so recovery goes on.", hook.__qualname__)
         return False

@@ -13,7 +13,6 @@ from agents_app.agents import access, hooks, registry, skills
 from agents_app.agents.base import Agent
 from agents_app.agents.contexts import TurnContext, TurnRefused
 from agents_app.conf import conf
-from agents_app.engine import jobs
 from agents_app.engine.kinds import Failure, NotDeployed
 from agents_app.engine.lease import Lease
 from agents_app.llm import ModelConfig
@@ -21,7 +20,6 @@ from agents_app.models import AgentRecord, Compaction, Conversation, McpLink, Ru
 from agents_app.models.prepared import prepared
 from agents_app.remote import tools as remote
 from agents_app.tools.base import BaseTool
-from agents_app.tools.calling import call
 
 from . import final_answer
 from .history import History
@@ -154,7 +152,7 @@ def _ask_agent(run: Any, setup: Setup) -> dict[str, Any]:
         tools=list(setup.tools),
     )
     try:
-        jobs.detach(lambda: call(setup.agent.before_turn, context)).result(conf.HOOK_TIMEOUT)
+        hooks.ask(setup.agent.before_turn, context)
     except TurnRefused as refusal:
         raise Failure(str(refusal), "refused", "before_turn") from refusal
     except Exception as error:
