@@ -199,7 +199,7 @@ def test_a_new_message_closes_the_request_in_every_tab(till, script, name):
 
 def test_preliminary_output_and_progress_are_shown_but_not_kept(till, script, tmp_path):
     chat = till()
-    question = script.question(Call("take_stock", until=str(tmp_path / "go")), "Seven.")
+    question = script.question(Call("count_boxes", until=str(tmp_path / "go")), "Seven.")
     request = chat.send_message(question)
     progress = until_chunk(chat, "data-tool-progress")
     early = until_chunk(chat, "tool-output-available")

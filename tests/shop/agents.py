@@ -2,13 +2,13 @@
 
 import os
 import signal
-import time
 from pathlib import Path
 
 from agents_app import Agent, ToolContext, ToolError, rpc, tool
 
-from . import crash_routines, page_agents, served_agents, tree_agents  # noqa: F401
+from . import crash_routines, served_agents, tree_agents  # noqa: F401
 from .models import Effect
+from .page_agents import count_boxes, wait_for
 
 
 @tool
@@ -22,8 +22,7 @@ def record(key: str) -> str:
 def record_then_block(key: str, until: str) -> str:
     """Leave one effect, then block until a file exists."""
     Effect.objects.create(key=key)
-    while not Path(until).exists():
-        time.sleep(0.02)
+    wait_for(until)
     return "released"
 
 
@@ -33,8 +32,7 @@ def record_atomically_then_block(key: str, until: str) -> str:
     Effect.objects.create(key=key)
     with Path(f"{until}.started").open("a") as started:
         started.write("started\n")
-    while not Path(until).exists():
-        time.sleep(0.02)
+    wait_for(until)
     return "released"
 
 
@@ -43,8 +41,7 @@ def reserve(ctx: ToolContext, until: str) -> str:
     """Add the idempotency key to a ``.keys`` file, then block until a file exists."""
     with Path(f"{until}.keys").open("a") as keys:
         keys.write(f"{ctx.idempotency_key}\n")
-    while not Path(until).exists():
-        time.sleep(0.02)
+    wait_for(until)
     return "reserved"
 
 
@@ -95,16 +92,6 @@ def ring_up(ctx: ToolContext, amount: int) -> int:
     return ctx.state["total"]
 
 
-@tool
-def take_stock(ctx: ToolContext, until: str) -> str:
-    """Report a first result and some progress, then block until a file exists."""
-    ctx.preliminary("3 so far")
-    ctx.progress("Counting", 0.5)
-    while not Path(until).exists():
-        time.sleep(0.02)
-    return "7 in all"
-
-
 class Runner(Agent):
     slug = "runner"
     tools = [record, refund]
@@ -112,7 +99,7 @@ class Runner(Agent):
 
 class Cashier(Agent):
     slug = "cashier"
-    tools = [record, record_then_block, refund, ring_up, take_stock, Runner.as_tool()]
+    tools = [record, record_then_block, refund, ring_up, count_boxes, Runner.as_tool()]
     terminal_message = "The till is closed."
     initial_state = {"total": 0}
     client_writes_state = True

@@ -6,6 +6,11 @@ from pathlib import Path
 from agents_app import Agent, AgentTool, ToolContext, rpc, tool
 
 
+def wait_for(path):
+    while not Path(path).exists():
+        time.sleep(0.02)
+
+
 @tool(needs_approval=True)
 def refund_order(order: str, cents: int) -> str:
     """Refund an order."""
@@ -23,8 +28,7 @@ def count_boxes(ctx: ToolContext, until: str) -> str:
     """Report a first result and some progress, then block until a file exists."""
     ctx.preliminary("3 so far")
     ctx.progress("Counting", 0.5)
-    while not Path(until).exists():
-        time.sleep(0.02)
+    wait_for(until)
     return "7 in all"
 
 
