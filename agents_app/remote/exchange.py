@@ -91,10 +91,13 @@ class Exchange:
             catalogue.refresh_soon(self.server)
         if isinstance(result, types.CallToolResult):
             return result
-        asked = result.input_requests or {}
-        if not all(isinstance(request, types.ElicitRequest) for request in asked.values()):
-            raise ToolError("Not finished: the server asked for sampling or roots, not offered.")
-        params = {key: plain(request.params) for key, request in asked.items()}
+        params = {}
+        for key, request in (result.input_requests or {}).items():
+            if not isinstance(request, types.ElicitRequest):
+                raise ToolError(
+                    "Not finished: the server asked for sampling or roots, not offered."
+                )
+            params[key] = plain(request.params)
         raise self._question(params, state=result.request_state)
 
     async def _attempt(self) -> types.CallToolResult | types.InputRequiredResult:

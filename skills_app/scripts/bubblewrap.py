@@ -47,8 +47,8 @@ def command(folder: Path, path: str, args: list[str], handshake_fd: int) -> list
     for top in filter(os.path.exists, TOP_LEVEL):
         link = Path(top).is_symlink()
         line += ["--symlink", str(Path(top).readlink()), top] if link else _mount(top)
-    for mount in (*SYSTEM, *conf.SCRIPT_MOUNTS):
-        line += _mount(mount)
+    for shown in (*SYSTEM, *conf.SCRIPT_MOUNTS):
+        line += _mount(shown)
     line += python_mounts + program_mounts + _mount(GUEST, "/bridge/lib")
     for name, target in (
         ("skill", "/skill"),

@@ -51,6 +51,7 @@ from agents_app.services import (
     turns,
 )
 from agents_app.testing import Call, Fail, ScriptedModel
+from agents_app.turns import holding
 from benchmarks.stack import wait_until
 from tests.admin.support import url
 from tests.api.conftest import Api, answered
@@ -312,6 +313,7 @@ def test_only_so_many_calls_are_held_open_for_only_so_long(
     transactional_db, owner, outsider, monkeypatch, caplog
 ):
     monkeypatch.setattr(connections, "MAX_SESSIONS", 1)
+    monkeypatch.setattr(holding, "POLL_SECONDS", 0.02)
     with peers.serve(build(effects := []), "2025") as peer:
         agent, before = shopper(url=peer.url), timezone.now()
         with ScriptedModel(Call("tool_shop_order")):

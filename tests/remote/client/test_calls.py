@@ -59,6 +59,16 @@ def test_a_dead_session_is_replaced_and_tools_are_rediscovered(owner, shop):
     wait_until(lambda: McpServer.objects.get().instructions == "Sells shoes.")
 
 
+@only("2025")
+@pytest.mark.full
+def test_sessions_with_old_credentials_leave_room_for_new_ones(owner, shop, settings, monkeypatch):
+    monkeypatch.setattr(connections, "MAX_SESSIONS", 1)
+    agent = shopper()
+    use(owner, agent, "tool_shop_add", a=1, b=1)
+    settings.AGENTS_MCP_SERVERS = {"shop": {"url": shop.url, "headers": {"X-Key": "new"}}}
+    assert use(owner, agent, "tool_shop_add", a=2, b=2) == 4
+
+
 @pytest.mark.full
 def test_a_call_that_hangs_is_cancelled_and_not_sent_again(owner, shop):
     agent = shopper(timeout=0.3)
