@@ -73,7 +73,8 @@ def test_no_generated_request_is_a_server_error(owner, ids, contacted, settings)
 
     settings.AGENTS_MAX_WAIT_SECONDS = 0.01
     settings.AGENTS_API_REQUESTS_PER_MINUTE = 10**6
-    api, site, statuses, failed = Api(owner), get_wsgi_application(), set(), []
+    api, site = Api(owner), get_wsgi_application()
+    statuses, failed, reached = set(), [], set()
     schema = schemathesis.openapi.from_dict(api.get("schema/").json())
     operations = [result.ok() for result in schema.get_all_operations()]
     # What destroys a row comes last, and the conversation, which holds the others, last of all.
@@ -88,19 +89,27 @@ def test_no_generated_request_is_a_server_error(owner, ids, contacted, settings)
                 aim_at_real_rows(case, ids)
             response = case.call(app=site, headers={"Authorization": f"Bearer {api.token}"})
             statuses.add(response.status_code)
+            reached.add(case.operation.label)
             if response.status_code >= 500:
                 failed.append((case.method, case.formatted_path, case.query, case.body))
 
-        explore(send, st.one_of(modes))
+        explore(send, st.one_of(modes), 6 if takes_more_than_an_id(operation) else 3)
 
     assert failed == []
+    assert reached == {operation.label for operation in operations}
     assert {200, 400, 403, 404} <= statuses and {201, 202} & statuses
     assert 401 not in statuses
     assert contacted == []
     assert [server.url for server in McpServer.objects.all()] == ["https://mcp.invalid/"]
 
 
-def explore(send, cases):
+def takes_more_than_an_id(operation):
+    declared = operation.definition.raw
+    places = {parameter["in"] for parameter in declared.get("parameters", ())}
+    return "requestBody" in declared or bool(places - {"path"})
+
+
+def explore(send, cases, count):
     # Requests change the rows, so a failure could not be replayed to shrink it.
-    once = settings(examples(6), phases=[Phase.generate])
+    once = settings(examples(count), phases=[Phase.generate])
     once(given(cases, st.sampled_from([True, True, False]))(send))()
