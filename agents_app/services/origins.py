@@ -20,9 +20,8 @@ def is_own(origin: str, host: str) -> bool:
     except ValueError:
         return False
     for trusted in map(urlsplit, settings.CSRF_TRUSTED_ORIGINS):
-        if page.scheme == trusted.scheme and is_same_domain(
-            page.netloc, trusted.netloc.lstrip("*")
-        ):
+        pattern = trusted.netloc.lstrip("*")
+        if page.scheme == trusted.scheme and is_same_domain(page.netloc, pattern):
             return True
     allowed = settings.ALLOWED_HOSTS or [".localhost", "127.0.0.1", "[::1]"]
     return page.netloc == host.lower() and validate_host(split_domain_port(host)[0], allowed)

@@ -155,12 +155,13 @@ def test_a_refused_message_is_given_back(chat):
 def test_what_is_typed_before_the_scripts_have_loaded_stays(chat):
     chat.say("First")
     expect(chat.answers).to_have_text("Re: First")
-    held = []
-    chat.page.route("**/chat/main*.js", lambda route: held.append(route))
-    with chat.page.expect_request("**/chat/main*.js"):
-        chat.page.reload(wait_until="commit")
-    chat.input.fill("Second")
-    held[0].continue_()
+
+    def type_first(route):
+        chat.input.fill("Second")
+        route.continue_()
+
+    chat.page.route("**/chat/main*.js", type_first)
+    chat.page.reload()
     expect(chat.answers).to_have_text("Re: First")
     expect(chat.input).to_have_value("Second")
 
