@@ -15,6 +15,7 @@ from django.utils.translation import gettext_lazy as _
 from agents_app.agents.as_tool import AgentTool
 from agents_app.agents.base import Agent, declared_agents
 from agents_app.agents.registry import describe, fallback_model
+from agents_app.agents.skills import grantable
 from agents_app.conf import conf
 from agents_app.engine.recovery import giving_up
 from agents_app.errors import AgentsError
@@ -26,7 +27,7 @@ from agents_app.tools.definition import registered_tools
 from agents_app.turns.recovering import budget_of
 
 from .display import badge
-from .skill_choices import grantable, script_tool_choices, skill_choices
+from .skill_choices import script_tool_choices, skill_choices
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise

@@ -6,10 +6,9 @@ from django.utils.html import format_html
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
-from agents_app.agents.skills import EVERY_SKILL, SOURCE_PREFIX
+from agents_app.agents.skills import EVERY_SKILL, SOURCE_PREFIX, grantable
 from agents_app.services import skills
 from agents_app.tools.base import BaseTool
-from agents_app.tools.definition import Tool
 
 from .display import badge
 
@@ -32,10 +31,6 @@ def script_tool_choices(tools: Iterable[BaseTool], chosen: Sequence[str]) -> lis
         if grantable(tool)
     }
     return _with_missing(labels, chosen)
-
-
-def grantable(tool: BaseTool) -> bool:
-    return isinstance(tool, Tool) and not (tool.needs_approval or tool.client)
 
 
 def _label(name: str, description: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, TypeGuard
 
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
@@ -15,9 +15,9 @@ from pydantic import BaseModel
 
 from agents_app.conf import conf
 from agents_app.models import Run
-from agents_app.tools.base import BaseTool
+from agents_app.tools.base import BaseTool, ServerTool
 from agents_app.tools.context import ToolContext
-from agents_app.tools.definition import Tool, ToolError
+from agents_app.tools.definition import ToolError
 from agents_app.tools.results import as_error, as_output
 from agents_app.tools.signature import InvalidArguments, json_schema, validated
 from skills_app import SkillError, Source, catalogue, registry
@@ -74,16 +74,17 @@ def forget_deleted(instance: Any, **kwargs: Any) -> None:
     forget(instance.pk)
 
 
-class SkillTool(Tool):
+class SkillTool(ServerTool):
     """One of the registry's tools. ``siblings`` are the tools that the turn may use."""
 
     def __init__(self, name: str, model: type[BaseModel], session: Session, agent: Agent) -> None:
-        BaseTool.__init__(self, name, model.__doc__ or "", json_schema(model))
-        self.client = self.atomic = False
-        self.idempotent = model is not registry.Run
-        self.siblings: Mapping[str, BaseTool] = {}
         # The sandbox's own time limit comes first, since it can say what happened.
-        self._timeout = max(conf.TOOL_TIMEOUT, skills_conf.SCRIPT_TIMEOUT + SANDBOX_SECONDS)
+        timeout = max(conf.TOOL_TIMEOUT, skills_conf.SCRIPT_TIMEOUT + SANDBOX_SECONDS)
+        description, idempotent = model.__doc__ or "", model is not registry.Run
+        super().__init__(
+            name, description, json_schema(model), idempotent=idempotent, timeout=timeout
+        )
+        self.siblings: Mapping[str, BaseTool] = {}
         self._model, self._session, self._agent = model, session, agent
 
     def bind(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -100,7 +101,7 @@ class SkillTool(Tool):
     def _grants(self, context: ToolContext) -> Grants:
         numbers = count(1)
 
-        def call(tool: Tool, arguments: dict[str, Any]) -> Any:
+        def call(tool: ServerTool, arguments: dict[str, Any]) -> Any:
             if tool.permission and not context.user.has_perm(tool.permission):
                 raise SkillError(f"The tool {tool.name} is not permitted to this user.")
             own = copy(context)
@@ -116,17 +117,15 @@ class SkillTool(Tool):
             return output
 
         granted = (self.siblings.get(name) for name in self._agent.script_tools)
-        tools = {
-            tool.name: partial(call, tool)
-            for tool in granted
-            if isinstance(tool, Tool) and _may_be_granted(tool)
-        }
+        tools = {tool.name: partial(call, tool) for tool in granted if grantable(tool)}
         return Grants(tools, self._agent.workspace, lambda: context.cancelled)
 
 
-def _may_be_granted(tool: Tool) -> bool:
+def grantable(tool: BaseTool | None) -> TypeGuard[ServerTool]:
     """A script cannot wait for a person, so a tool that might need approval is out of its reach."""
-    return not (tool.needs_approval or tool.client or isinstance(tool, SkillTool))
+    if not isinstance(tool, ServerTool) or isinstance(tool, SkillTool):
+        return False
+    return not (tool.needs_approval or tool.client)
 
 
 def tools_for(session: Session, agent: Agent) -> dict[str, BaseTool]:

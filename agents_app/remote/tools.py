@@ -7,9 +7,9 @@ from typing import Any
 
 from agents_app.agents.base import Agent
 from agents_app.models import AgentRecord, McpServer
-from agents_app.tools.base import BaseTool
+from agents_app.tools.base import BaseTool, ServerTool
 from agents_app.tools.context import ToolContext
-from agents_app.tools.definition import Tool, ToolError
+from agents_app.tools.definition import ToolError
 
 from . import catalogue, declared, schemas
 from .names import tool_names
@@ -25,26 +25,22 @@ MAX_DESCRIPTION_CHARS = 8000
 CANCEL_CHECK_SECONDS = 0.1
 
 
-class RemoteTool(Tool):
-    # A server's hints about its tools are not trusted, so none is ever repeated.
-    client = idempotent = atomic = False
+class RemoteTool(ServerTool):
+    """The server validates the arguments. Its hints are not trusted, so no call is repeated."""
 
     def __init__(
         self, name: str, listed: dict[str, Any], schema: dict[str, Any], grant: catalogue.Grant
     ) -> None:
-        self.server, self.remote_name, self._timeout = grant.server, listed["name"], grant.timeout
+        self.server, self.remote_name = grant.server, listed["name"]
         description = (listed.get("description") or listed.get("title", ""))[:MAX_DESCRIPTION_CHARS]
         asks = grant.needs_approval(self.remote_name)
-        BaseTool.__init__(self, name, description, schema, needs_approval=asks)
+        super().__init__(name, description, schema, timeout=grant.timeout, needs_approval=asks)
 
     @property
     def target(self) -> dict[str, Any]:
         """Where a call goes, whatever the tool is named by then. A URL may hold a secret."""
         url = hashlib.sha256(self.server.url.encode()).hexdigest()
         return {"server": self.server.pk, "url": url, "tool": self.remote_name}
-
-    def bind(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        return arguments  # the server validates them
 
     def invoke(self, arguments: dict[str, Any], context: ToolContext) -> Any:
         """For a caller that cannot wait for a person, such as a skill's script."""

@@ -3,12 +3,16 @@
 import inspect
 import logging
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
+from agents_app.conf import conf
+
 from .calling import call
+from .context import ToolContext
 
 logger = logging.getLogger(__name__)
 
@@ -67,3 +71,32 @@ class BaseTool:
         except Exception:
             logger.exception("The approval predicate of %s raised, so it asks.", self.name)
             return True
+
+
+class ServerTool(BaseTool, ABC):
+    """A tool whose calls a worker runs."""
+
+    client = False
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        schema: dict[str, Any],
+        *,
+        idempotent: bool = False,
+        atomic: bool = False,
+        timeout: float | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(name, description, schema, **options)
+        if timeout is not None and timeout <= 0:
+            raise ImproperlyConfigured(f"The timeout of the tool {name} must be above 0.")
+        self.idempotent, self.atomic, self._timeout = idempotent, atomic, timeout
+
+    @property
+    def timeout(self) -> float:
+        return self._timeout or conf.TOOL_TIMEOUT
+
+    @abstractmethod
+    def invoke(self, arguments: dict[str, Any], context: ToolContext) -> Any: ...

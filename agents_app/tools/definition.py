@@ -6,9 +6,7 @@ from typing import Any, TypedDict, Unpack, overload
 
 from django.core.exceptions import ImproperlyConfigured
 
-from agents_app.conf import conf
-
-from .base import BaseTool, Predicate
+from .base import Predicate, ServerTool
 from .calling import call
 from .context import ToolContext
 from .signature import Signature
@@ -35,26 +33,19 @@ class ToolOptions(TypedDict, total=False):
     permission: str
 
 
-class Tool(BaseTool):
+class Tool(ServerTool):
     """A function that a model may call. Calling the tool yourself calls the function."""
-
-    exposed = False
 
     def __init__(self, function: Callable[..., Any], **options: Unpack[ToolOptions]) -> None:
         rest: dict[str, Any] = dict(options)
         update_wrapper(self, function)
         self.function = function
         self.signature = Signature(function)
-        self.idempotent: bool = rest.pop("idempotent", False)
-        self.atomic: bool = rest.pop("atomic", False)
         self.client = rest.pop("client", False)
-        self.exposed = rest.pop("exposed", False)
-        self._timeout: float | None = rest.pop("timeout", None)
+        self.exposed: bool = rest.pop("exposed", False)
         name = rest.pop("name", "") or function.__name__
         description = rest.pop("description", "") or self.signature.description
         super().__init__(name, description, self.signature.schema, **rest)
-        if self._timeout is not None and self._timeout <= 0:
-            raise ImproperlyConfigured(f"The timeout of the tool {self.name} must be above 0.")
         if self.client and self.needs_approval:
             raise ImproperlyConfigured(f"The browser runs {self.name}, so only it can ask first.")
         if self.client and self.exposed:
@@ -65,10 +56,6 @@ class Tool(BaseTool):
 
     def bind(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return self.signature.bind(arguments)
-
-    @property
-    def timeout(self) -> float:
-        return self._timeout or conf.TOOL_TIMEOUT
 
     def invoke(self, arguments: dict[str, Any], context: ToolContext) -> Any:
         kwargs = self.bind(arguments)

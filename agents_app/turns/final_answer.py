@@ -9,9 +9,8 @@ from django.utils.module_loading import import_string
 from pydantic import BaseModel, RootModel
 
 from agents_app.engine.kinds import NotDeployed
-from agents_app.tools.base import BaseTool
+from agents_app.tools.base import ServerTool
 from agents_app.tools.context import ToolContext
-from agents_app.tools.definition import Tool
 from agents_app.tools.signature import json_schema, validated
 
 from .draft import Part
@@ -32,16 +31,14 @@ def path_of(model: type[BaseModel]) -> str:
     return f"{model.__module__}.{model.__name__}"
 
 
-class FinalAnswer(Tool):
+class FinalAnswer(ServerTool):
     def __init__(self, path: str) -> None:
         try:
             self._model: type[BaseModel] = import_string(path)
         except ImportError as error:
             raise NotDeployed(f"The output model {path} is not deployed.") from error
-        BaseTool.__init__(
-            self, NAME, "Give your final answer. This ends your turn.", json_schema(self._model)
-        )
-        self.client, self.atomic, self.idempotent, self._timeout = False, False, True, None
+        description = "Give your final answer. This ends your turn."
+        super().__init__(NAME, description, json_schema(self._model), idempotent=True)
 
     def bind(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return dict(validated(self._model, arguments))

@@ -18,9 +18,9 @@ from agents_app.engine.lease import Interrupted, Lease, LeaseLost
 from agents_app.models import Cause, Run, ToolCall
 from agents_app.remote.outcomes import InputNeeded, LostTrack
 from agents_app.remote.tools import RemoteTool
-from agents_app.tools.base import BaseTool
+from agents_app.tools.base import BaseTool, ServerTool
 from agents_app.tools.context import ToolContext
-from agents_app.tools.definition import Tool, ToolError
+from agents_app.tools.definition import ToolError
 from agents_app.tools.results import as_error, as_json, as_output
 
 from . import calls, holding, state, tracing
@@ -34,7 +34,7 @@ current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)
 
 
 class Invocation:
-    def __init__(self, lease: Lease, call: ToolCall, tool: Tool) -> None:
+    def __init__(self, lease: Lease, call: ToolCall, tool: ServerTool) -> None:
         self._lease, self._call, self._tool = lease, call, tool
         self._started: float | None = None
         self._over = False
@@ -191,7 +191,7 @@ def run_calls(lease: Lease, open_calls: list[ToolCall], tools: Mapping[str, Base
         for call in open_calls:
             if call.status == calls.State.RUNNING and (why := _unrepeatable(call, tools)):
                 lease.commit_patiently(partial(calls.lose_track, call=call, why=why))
-            elif not isinstance(tool := _tool_for(call, tools), Tool) or tool.client:
+            elif not isinstance(tool := _tool_for(call, tools), ServerTool) or tool.client:
                 error = f"The tool {call.name!r} is no longer available."
                 lease.commit_patiently(partial(calls.fail, call=call, error=error))
             elif isinstance(tool, RemoteTool) and tool.target != call.target:
@@ -221,7 +221,8 @@ def _unrepeatable(call: ToolCall, tools: Mapping[str, BaseTool]) -> str | None:
     tool = _tool_for(call, tools)
     if tool is None:
         return f"the tool {call.name!r} was interrupted and is no longer available"
-    if not (call.repeatable and isinstance(tool, Tool) and (tool.idempotent or tool.atomic)):
+    repeatable = isinstance(tool, ServerTool) and (tool.idempotent or tool.atomic)
+    if not (call.repeatable and repeatable):
         return "the server was interrupted while the tool was running"
     return None
 
