@@ -17,7 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from .agents.base import declared_agents
 from .conf import Settings, conf
-from .engine import broker, wakeups
+from .engine import wakeups
 from .llm import APIS
 from .models import Run
 from .remote import declared
@@ -44,7 +44,7 @@ def check_channel_layer(**kwargs: Any) -> list[checks.CheckMessage]:
             "with redis-py 8. No text is lost, but it may be shown late."
         )
         return [checks.Warning(message, hint=hint, id="agents_app.W002")]
-    if backend == "channels.layers.InMemoryChannelLayer" and broker.reaches_other_processes():
+    if backend == "channels.layers.InMemoryChannelLayer" and wakeups.reach_other_processes():
         message = "Workers cannot reach an in-memory channel layer, so answers arrive in bursts."
         return [checks.Warning(message, hint=hint, id="agents_app.W004")]
     return []
@@ -112,7 +112,7 @@ def check_project(**kwargs: Any) -> list[checks.CheckMessage]:
 
 @checks.register(TAG, deploy=True)
 def check_production_database(**kwargs: Any) -> list[checks.CheckMessage]:
-    if connection.vendor == "sqlite" and broker.reaches_other_processes():
+    if connection.vendor == "sqlite" and wakeups.reach_other_processes():
         message = "SQLite has one writer at a time, and serves only the workers on this machine."
         return [checks.Warning(message, hint="Use PostgreSQL.", id="agents_app.W005")]
     return []

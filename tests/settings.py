@@ -10,7 +10,7 @@ import shutil
 import tempfile
 
 for _name in list(os.environ):
-    if _name.startswith(("AGENTS_", "OPENAI_", "CELERY_")) or _name in {
+    if _name.startswith(("AGENTS_", "SKILLS_", "OPENAI_", "CELERY_")) or _name in {
         "ALLOWED_HOSTS",
         "CSRF_TRUSTED_ORIGINS",
         "DATABASE_URL",
@@ -33,7 +33,8 @@ if "TEST_DATABASE_URL" in os.environ:
 from agentsite.settings import *  # noqa: E402, F403
 from agentsite.settings import CHANNEL_LAYERS, DATABASES, EMBEDDED, INSTALLED_APPS  # noqa: E402
 
-INSTALLED_APPS = [*INSTALLED_APPS, "tests.shop"]
+# The quickstart has its reader add an app whose label is that of the tests' own.
+INSTALLED_APPS = [*(app for app in INSTALLED_APPS if app != "shop"), "tests.shop"]
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 
 if EMBEDDED:

@@ -33,6 +33,11 @@ def adopt_current_app() -> None:
     celery_app = current_app._get_current_object()  # type: ignore[attr-defined]
 
 
+def reach_other_processes() -> bool:
+    """False in embedded mode, where messages never leave the process that sent them."""
+    return not str(celery_app.conf.broker_url).startswith("memory:")
+
+
 class Sender:
     """Sends from a thread of its own, so that a broker outage delays no request and no sweep."""
 

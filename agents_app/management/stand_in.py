@@ -9,7 +9,7 @@ from uuid import UUID
 
 from django.utils import timezone
 
-from agents_app.engine import broker, wakeups, worker
+from agents_app.engine import wakeups, worker
 from agents_app.engine.background import start_thread
 from agents_app.engine.database import OUTAGES, release_connection
 from agents_app.models import Run
@@ -23,7 +23,7 @@ POLL_SECONDS = 0.1
 @contextmanager
 def standing_in() -> Iterator[None]:
     """Leave runs to a server while one is running, and otherwise be the worker."""
-    if broker.reaches_other_processes():
+    if wakeups.reach_other_processes():
         yield
         return
     stopped = threading.Event()

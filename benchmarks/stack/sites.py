@@ -24,7 +24,7 @@ from benchmarks.stack.processes import Process, free_port, is_listening
 from benchmarks.stack.servers import Postgres, Redis
 
 ROOT = Path(__file__).resolve().parents[2]
-SITE_PREFIXES = ("AGENTS_", "OPENAI_", "CELERY_", "DJANGO_", "DATABASE_", "REDIS_")
+SITE_PREFIXES = ("AGENTS_", "SKILLS_", "OPENAI_", "CELERY_", "DJANGO_", "DATABASE_", "REDIS_")
 SITE_VARIABLES = {"ALLOWED_HOSTS", "CSRF_TRUSTED_ORIGINS", "DEBUG", "SECRET_KEY", "SECURE_COOKIES"}
 
 

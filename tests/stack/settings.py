@@ -3,5 +3,6 @@
 from agentsite.settings import *  # noqa: F403
 from agentsite.settings import INSTALLED_APPS
 
-INSTALLED_APPS = [*INSTALLED_APPS, "tests.shop"]
+# The quickstart has its reader add an app whose label is that of the tests' own.
+INSTALLED_APPS = [*(app for app in INSTALLED_APPS if app != "shop"), "tests.shop"]
 PASSWORD_HASHERS = ["tests.stack.hashers.QuickHasher"]

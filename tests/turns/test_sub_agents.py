@@ -19,7 +19,7 @@ from agents_app.services.turns import submit
 from agents_app.testing import Call, Fail, Reply, ScriptedModel, run_until_idle
 from tests.shop.models import Effect
 
-from .support import ask, attempt, declare, said, tool_parts, tool_results
+from .support import ask, attempt, crash, declare, said, tool_parts, tool_results
 from .test_approvals import carry_on, gated
 
 
@@ -272,3 +272,22 @@ def test_a_child_that_waits_for_a_worker_is_not_silent(owner):
     age(run.children.get(), 1000)
     assert attempt(run).status == "waiting"
     assert run.children.filter(awaited=True).count() == 1
+
+
+def test_a_silent_child_earns_its_parent_no_credit(owner):
+    run = park(owner, declare(helper(declare()), max_attempts=1), delegate())
+    child = Lease(transitions.claim(run.children.get().id, worker_id=0))
+    child.commit(lambda change: change.log({"type": "text-start", "id": "0"}))
+    child.commit(lambda change: change.log({"type": "text-delta", "id": "0", "delta": "x"}))
+    for _ in range(2):
+        crash(run)
+    assert run.error_code == "exhausted"
+
+
+def test_a_stalled_child_is_interrupted_with_its_reason(owner):
+    child = declare(stall_timeout=0.05, max_attempts=0, terminal_message="Lost it.")
+    with ScriptedModel(delegate(), Reply("Late", stall_after=0), "Done.") as model:
+        run = ask(owner, declare(helper(child)))
+    result = envelope(model.requests[2])
+    assert (result["status"], result["error"]) == ("interrupted", "Lost it.")
+    assert run.children.get().incidents.get().cause == "stall"

@@ -203,3 +203,12 @@ def test_starting_django_does_not_import_the_sdk():
         "print({'mcp', 'mcp_types'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_slow_call_gets_comments(connect, settings, tmp_path):
+    settings.AGENTS_MCP_KEEP_ALIVE = 0.02
+    slow = call("echo", 1, text="a", until=str(tmp_path / "go"))
+    stream = connect().initialize().open(slow).primed()
+    assert next(filter(None, stream.lines)) == ": keep-alive"
+    (tmp_path / "go").touch()
+    assert [text_of(message) for message in stream] == ["a"]
