@@ -3,8 +3,8 @@ VENV ?= .venv
 PORT ?= 8000
 JOBS ?= 3
 BIN := $(VENV)/bin
-# Whole files, in order, so that few processes start a site that a module or package shares.
-SPREAD := -n $(JOBS) --dist loadfile --no-loadscope-reorder
+# Whole files or folders, in order, so that few processes start a site that their tests share.
+SPREAD := -n $(JOBS) --dist loadgroup --no-loadscope-reorder
 
 .PHONY: dev test test-full churn bench lint
 

@@ -12,6 +12,10 @@ import pytest
 from benchmarks.stack import Embedded, MissingProgram, Postgres, Site, Stack
 
 SETTINGS = "tests.stack.settings"
+# The tests of each of these folders share a site, so one process runs them all.
+SHARING_A_SITE = {"browser", "chat", "durability"}
+# The shell opens a tab for a third of the CPU.
+CHROMIUM_NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 CHROMIUM_FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -44,6 +48,9 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.full)
         if {"db", "transactional_db"} & fixtures or item.get_closest_marker("django_db"):
             item.add_marker(pytest.mark.database)
+        folder = item.path.parent.name
+        group = folder if folder in SHARING_A_SITE else f"{folder}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -81,8 +88,8 @@ def browser():
     """Per module, because Playwright keeps an event loop running in the test thread."""
     from playwright.sync_api import sync_playwright
 
-    names = ("chromium", "chromium-browser", "google-chrome")
-    program = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
+    installed = filter(None, map(shutil.which, CHROMIUM_NAMES))
+    program = os.environ.get("CHROMIUM") or next(installed, None)
     if not program:
         unavailable("Chromium is not installed (or set CHROMIUM to its path)")
     with pytest.MonkeyPatch.context() as patch, sync_playwright() as playwright:
