@@ -4,10 +4,9 @@ from types import MappingProxyType
 from typing import Any, Unpack, get_args
 
 from django.core.exceptions import ImproperlyConfigured
-from django.core.validators import slug_re
 
 from agents_app.memory.compactor import Compactor
-from agents_app.tools.base import BaseTool
+from agents_app.tools.base import LEGAL_NAME, BaseTool
 from skills_app import Source
 from skills_app.scripts.bridge import Access
 
@@ -125,7 +124,7 @@ class Agent:
 
 def _check(agent: type[Agent]) -> None:
     path = _path(agent)
-    if not slug_re.match(agent.slug) or len(agent.slug) > 64:
+    if not LEGAL_NAME.fullmatch(agent.slug):  # it may become the name of a tool
         raise ImproperlyConfigured(f"{path}.slug must be 1 to 64 letters, digits, '_' or '-'.")
     if (other := _path(declared_agents.get(agent.slug, agent))) != path:
         raise ImproperlyConfigured(f"{other} and {path} both have the slug {agent.slug!r}.")

@@ -16,7 +16,8 @@ from .context import ToolContext
 
 logger = logging.getLogger(__name__)
 
-LEGAL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+MAX_NAME_CHARS = 64  # what providers accept
+LEGAL_NAME = re.compile(rf"[a-zA-Z0-9_-]{{1,{MAX_NAME_CHARS}}}")
 
 Predicate = Callable[..., Any]
 
@@ -39,7 +40,7 @@ class BaseTool:
     ) -> None:
         if not LEGAL_NAME.fullmatch(name):
             raise ImproperlyConfigured(
-                f"The tool name {name!r} must be 1 to 64 letters, digits, '_' or '-'."
+                f"The tool name {name!r} must be 1 to {MAX_NAME_CHARS} letters, digits, '_' or '-'."
             )
         self.name, self.description, self.schema = name, description, schema
         self.needs_approval = needs_approval or bool(approval_permission)

@@ -14,8 +14,7 @@ from agents_app.models import Run
 from agents_app.services import runs
 from agents_app.testing import Clock
 from tests.shop.models import Effect
-from tests.turns.support import attempt
-from tests.turns.test_recovery import crash
+from tests.turns.support import attempt, crash
 from tests.workflows.support import carry_on, die, guide, listening, unique
 
 pytestmark = pytest.mark.django_db

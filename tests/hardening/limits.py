@@ -87,6 +87,10 @@ LIMITS = {
         "AGENTS_MAX_INVALID_STEPS",
         "test_chances_to_correct_a_call_are_limited",
     ),
+    "Characters in a tool's name or an agent's slug": (
+        "agents_app.tools.base.MAX_NAME_CHARS",
+        "test_a_name_is_as_long_as_providers_accept",
+    ),
     "Time for a tool": ("AGENTS_TOOL_TIMEOUT", "test_the_site_limits_a_tools_time"),
     "Tools running in a worker process": (
         "AGENTS_TOOL_THREADS",
@@ -179,6 +183,10 @@ LIMITS = {
         "test_a_day_is_one_users_and_deleting_refunds_nothing",
     ),
     # Recovery
+    "Time to connect to the model": (
+        "agents_app.llm.client.CONNECT_TIMEOUT",
+        "test_a_model_that_never_shakes_hands_is_unreachable",
+    ),
     "Silence of the model": ("AGENTS_STALL_TIMEOUT", "test_the_site_limits_a_models_silence"),
     "Attempts without progress": (
         "AGENTS_MAX_ATTEMPTS",
@@ -189,6 +197,10 @@ LIMITS = {
         "test_time_spent_without_progress_is_bounded",
     ),
     "Attempts in a run's life": ("AGENTS_MAX_RECOVERIES", "test_the_site_limits_a_runs_attempts"),
+    "Pause before a run's next attempt": (
+        "agents_app.engine.budgets.MAX_BACKOFF",
+        "test_a_provider_is_never_retried_at_once",
+    ),
     "Wait for a provider's `Retry-After`": (
         "agents_app.engine.budgets.MAX_RETRY_AFTER",
         "test_a_provider_is_waited_for_only_so_long",
@@ -234,6 +246,10 @@ LIMITS = {
         "AGENTS_SCHEDULE_RETRIES",
         "test_a_method_is_retried_with_backoff_under_one_key",
     ),
+    "Pause before a schedule's retry": (
+        "agents_app.alarms.timing.MAX_BACKOFF",
+        "test_a_scheduled_method_is_retried_within_an_hour",
+    ),
     "A schedule's failures in a row": (
         "AGENTS_SCHEDULE_MAX_FAILURES",
         "test_a_job_that_always_fails_is_set_aside_while_others_run",
@@ -258,6 +274,10 @@ LIMITS = {
         "agents_app.alarms.timing.MAX_CRON_CHARS",
         "test_a_schedule_past_a_limit_is_refused",
     ),
+    "Pause before a fiber's recovery hook is asked again": (
+        "agents_app.fibers.kind.MAX_HOOK_PAUSE",
+        "test_a_silent_recovery_hook_is_asked_again_within_five_minutes",
+    ),
     "Asking a fiber's recovery hook again": (
         "AGENTS_FIBER_RECOVERY_MAX_AGE",
         "test_a_hook_that_keeps_raising_is_given_up_on_by_age",
@@ -265,6 +285,10 @@ LIMITS = {
     "Steps in a workflow": (
         "AGENTS_MAX_WORKFLOW_STEPS",
         "test_a_mistake_fails_the_workflow_and_is_named",
+    ),
+    "Pause before a step's retry": (
+        "agents_app.workflows.doing.MAX_PAUSE",
+        "test_a_step_is_retried_within_an_hour",
     ),
     "Events that a workflow has not taken": (
         "AGENTS_MAX_WORKFLOW_EVENTS",
@@ -326,6 +350,10 @@ LIMITS = {
     "Calls open to a 2025 server from one process": (
         "agents_app.remote.connections.MAX_SESSIONS",
         "test_only_so_many_calls_are_held_open_for_only_so_long",
+    ),
+    "Silence in a server's response": (
+        "agents_app.remote.guard.TIMEOUT.read",
+        "test_a_silent_mcp_server_is_hung_up_on",
     ),
     "Bytes in a server's response": (
         "agents_app.remote.guard.MAX_RESPONSE_BYTES",
@@ -513,6 +541,10 @@ LIMITS = {
         "test_a_conversation_keeps_only_so_many_files",
     ),
     # The admin, and the bundled site's sign-in
+    "Rows in a list of the admin": (
+        "agents_app.admin.base.CappedPaginator.cap",
+        "test_counting_stops_at_the_cap",
+    ),
     "Days in a usage report": (
         "agents_app.admin.usage_report.MAX_DAYS",
         "test_a_bad_period_is_explained",

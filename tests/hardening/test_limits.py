@@ -11,6 +11,7 @@ from pathlib import Path
 
 import mcp_types as types
 import pytest
+from django.core.exceptions import ImproperlyConfigured
 from django.db import OperationalError, connection
 from django.utils import timezone
 from mcp import MCPError
@@ -371,3 +372,11 @@ def test_only_so_many_connections_are_tested_at_once(admin_client):
     agents = [AgentRecord.objects.create(slug=f"a{n}").pk for n in range(MAX_TESTED + 1)]
     form = {"action": "test_connections", "_selected_action": agents}
     assert "at most 20 agents" in admin_client.post(url("agentrecord"), form, follow=True).text
+
+
+def test_a_name_is_as_long_as_providers_accept():
+    assert tool(name="t" * 64)(lambda: None).name == "t" * 64
+    with pytest.raises(ImproperlyConfigured, match="1 to 64"):
+        tool(name="t" * 65)(lambda: None)
+    with pytest.raises(ImproperlyConfigured, match="1 to 64"):
+        declare(slug="a" * 65)
