@@ -4,9 +4,11 @@ Delivery is not promised. Viewers notice what they missed, and read it from the 
 """
 
 import asyncio
+import atexit
 import logging
 import time
 from collections import defaultdict, deque
+from concurrent.futures import wait
 from functools import partial
 from typing import Any
 from uuid import NAMESPACE_DNS, uuid5
@@ -29,6 +31,7 @@ SITE_TOPIC = uuid5(NAMESPACE_DNS, "site.agents_app").hex
 
 BACKLOG = 10_000
 SEND_TIMEOUT = 5
+EXIT_TIMEOUT = 2
 LINGER = 0.025
 MESSAGE_CHARS = 200_000
 ENVELOPE_CHARS = 120
@@ -64,6 +67,17 @@ class Publisher:
                 # A little past it, so that it takes all the news that came before then.
                 loop.call_soon_threadsafe(loop.call_later, LINGER * 1.2, self._start, layer)
 
+    def flush(self, timeout: float) -> None:
+        """Wait for what is still to be sent to other processes."""
+        layer, loop = get_channel_layer(), shared_loop.existing
+        if loop and layer is not None and not isinstance(layer, InMemoryChannelLayer):
+            wait([asyncio.run_coroutine_threadsafe(self._finish(layer), loop)], timeout)
+
+    async def _finish(self, layer: Any) -> None:
+        self._start(layer)
+        if self._sending and not self._sending.done():
+            await self._sending
+
     def _start(self, layer: Any) -> None:
         if not self._backlog:
             return
@@ -92,6 +106,13 @@ class Publisher:
 
 
 publisher = PerProcess(Publisher)
+
+
+@atexit.register
+def _flush_at_exit() -> None:
+    """A command that revokes someone's access may end a moment after its commit."""
+    if publisher.existing:
+        publisher.existing.flush(EXIT_TIMEOUT)
 
 
 def log_news(run: Run, start: int, entries_json: str) -> News:

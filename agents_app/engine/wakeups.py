@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
+from importlib import import_module
 from uuid import UUID
 
 from celery import Celery, current_app
@@ -44,6 +45,8 @@ class Sender:
     def __init__(self) -> None:
         self.muted = False
         self._backlog: queue.Queue[tuple[str, UUID, datetime | None]] = queue.Queue(BACKLOG)
+        # The channel layer needs it too, and two threads importing it at once may get half of it.
+        import_module("redis")
         start_thread("wakeups", self._send_forever)
 
     def send(self, run_id: UUID) -> None:

@@ -5,6 +5,7 @@ import re
 import httpx2
 import pytest
 from celery import Celery
+from websockets.exceptions import ConnectionClosed
 
 from benchmarks.stack import wait_until
 
@@ -31,6 +32,16 @@ def test_signing_in_works_over_plain_http(stack):
         assert (chat.status_code, chat.url.path) == (200, "/chat/")
         assets = re.findall(r'"(/static/[^"]+)"', login.text + chat.text)
         assert {web.get(asset).status_code for asset in assets} == {200}
+
+
+def test_a_command_that_deactivates_a_user_and_exits_closes_their_idle_socket(stack):
+    stack.start_web()
+    chat = stack.chat("alice")
+    chat.sync()
+    stack.manage("shell", "-c", "user = User.objects.get(); user.is_active = False; user.save()")
+    with pytest.raises(ConnectionClosed) as closed:
+        chat.until(lambda frame: False, timeout=10)
+    assert closed.value.rcvd.code == 4401
 
 
 def test_the_first_query_after_a_database_restart_succeeds(stack):
