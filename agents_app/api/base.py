@@ -20,7 +20,6 @@ from agents_app.errors import InvalidInput
 
 from . import errors, formats
 from .authentication import BearerAuthentication
-from .openapi import Schema
 from .pagination import Pagination
 from .throttling import UserThrottle
 
@@ -58,7 +57,8 @@ class View(GenericAPIView[Any]):
     versioning_class = None
     pagination_class = Pagination
     filter_backends = ()
-    schema = Schema()
+    # The host's OpenAPI generator, be it DRF's, drf-spectacular or drf-yasg, skips these views.
+    schema = swagger_schema = None
 
     @classmethod
     def as_view(cls, **initkwargs: Any) -> Any:

@@ -16,8 +16,6 @@ PERMISSION = "agents_app.view_run"
 class Metrics(View):
     """Figures for the whole site, in Prometheus's text format."""
 
-    schema = None  # type: ignore[assignment]
-
     def get(self, request: Request) -> HttpResponse:
         if not request.user.has_perm(PERMISSION):
             raise Forbidden(_("Reading the metrics needs the permission %s.") % PERMISSION)

@@ -4,12 +4,13 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, TypeVar
 from uuid import UUID
 
 from django.urls import URLResolver
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
-from drf_spectacular.generators import SchemaGenerator
+from drf_spectacular.generators import EndpointEnumerator, SchemaGenerator
 from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.settings import SPECTACULAR_DEFAULTS, patched_settings
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
@@ -55,9 +56,6 @@ _building = threading.Lock()
 
 
 class Schema(AutoSchema):
-    def is_excluded(self) -> bool:
-        return not getattr(self.view, "in_agents_schema", False)
-
     def _get_response_bodies(self, direction: Any = "response") -> Any:
         failure = OpenApiResponse(FailureSerializer, "The request was refused, or failed.")
         return {
@@ -76,11 +74,20 @@ def documented(**options: Any) -> Callable[[F], F]:
     return decorate
 
 
+class EveryEndpoint(EndpointEnumerator):
+    def should_include_endpoint(self, path: str, callback: Any) -> bool:
+        return True
+
+
 class Generator(SchemaGenerator):
+    """The views have no schema, which hides them from the host's generator. Here each gets one."""
+
+    endpoint_inspector_cls = EveryEndpoint
+
     def create_view(self, callback: Any, method: str, request: Any = None) -> Any:
-        view = super().create_view(callback, method, request)
-        view.in_agents_schema = True
-        return view
+        described = type(callback.cls.__name__, (callback.cls,), {"schema": Schema()})
+        stand_in = SimpleNamespace(**{**vars(callback), "cls": described})
+        return super().create_view(stand_in, method, request)
 
 
 class BearerScheme(OpenApiAuthenticationExtension):

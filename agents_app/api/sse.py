@@ -23,7 +23,12 @@ def event_stream(
     return StreamingHttpResponse(
         _kept_alive(frames, admission, keep_alive),
         content_type="text/event-stream",
-        headers={"Cache-Control": "no-cache, no-store, no-transform", "X-Accel-Buffering": "no"},
+        headers={
+            "Cache-Control": "no-cache, no-store, no-transform",
+            "X-Accel-Buffering": "no",
+            # Django 5.2's GZipMiddleware zips each piece apart, and Chromium stops after one.
+            "Content-Encoding": "identity",
+        },
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from django import template
 from django.core.exceptions import ImproperlyConfigured
+from django.utils.html import format_html
 
 from agents_app.agents.access import agent_for
 from agents_app.chat.views import widget_context
@@ -29,15 +30,18 @@ def agent_chat(
         if not AgentRecord.objects.filter(slug=agent).exists():
             logger.warning("The agent_chat tag names %r, and there is no such agent.", agent)
         return {}
-    # Django's own name for the nonce, then django-csp's. Both are lazy, and false until read.
-    nonce = context.get("csp_nonce", getattr(request, "csp_nonce", None))
     try:
         widget = widget_context(request.user, agent, str(conversation))
     except AgentsError as error:
         logger.warning("The agent_chat tag cannot show %r: %s", conversation, error)
         return {}
-    return {
-        **widget,
-        "request": request,
-        "nonce": "" if nonce is None else str(nonce),
-    }
+    return {**widget, "request": request, "csp_nonce": context.get("csp_nonce")}
+
+
+@register.simple_tag(takes_context=True)
+def agents_nonce(context: template.Context) -> str:
+    """The attribute that lets a script or a stylesheet through the host's security policy."""
+    # Django's own name for the nonce, then django-csp's. Both are lazy, and false until read.
+    if (nonce := context.get("csp_nonce")) is None:
+        nonce = getattr(getattr(context, "request", None), "csp_nonce", None)
+    return "" if nonce is None else format_html('nonce="{}"', str(nonce))

@@ -4,7 +4,11 @@ from tests.settings import *  # noqa: F403
 from tests.settings import DATABASES, MIDDLEWARE
 
 DATABASES["default"]["ATOMIC_REQUESTS"] = True
-MIDDLEWARE = [*MIDDLEWARE, "django.contrib.auth.middleware.LoginRequiredMiddleware"]
+MIDDLEWARE = [
+    "django.middleware.gzip.GZipMiddleware",
+    *MIDDLEWARE,
+    "django.contrib.auth.middleware.LoginRequiredMiddleware",
+]
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAdminUser"],

@@ -2,6 +2,7 @@ from drf_spectacular.drainage import GENERATOR_STATS
 from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.settings import spectacular_settings
 from drf_spectacular.validation import validate_schema
+from rest_framework.schemas.openapi import SchemaGenerator as DrfGenerator
 
 from agents_app.api import openapi
 from agents_app.api.router import resources, router
@@ -24,7 +25,8 @@ def test_the_schema_is_valid_complete_and_free_of_warnings(api):
 
 
 def test_the_hosts_own_schema_leaves_these_routes_out():
-    assert SchemaGenerator().get_schema(public=True)["paths"] == {}
+    for generator in (SchemaGenerator, DrfGenerator):
+        assert generator().get_schema(public=True)["paths"] == {}
 
 
 def test_the_root_links_to_working_routes(api):

@@ -42,4 +42,4 @@ def test_a_run_is_committed_before_it_is_waited_for_and_streamed(api):
     assert (held.status_code, held.json()["status"]) == (202, "queued")
     path = f"runs/{held.json()['id']}/"
     assert api.post(f"{path}cancel/").json()["status"] == "cancelled"
-    assert read_events(api.get(f"{path}events/"))
+    assert read_events(api.get(f"{path}events/", headers={"Accept-Encoding": "gzip"}))
