@@ -118,6 +118,20 @@ def check_production_database(**kwargs: Any) -> list[checks.CheckMessage]:
     return []
 
 
+@checks.register(TAG, deploy=True)
+def check_private_files(**kwargs: Any) -> list[checks.CheckMessage]:
+    serves_media = settings.MEDIA_URL not in ("", get_script_prefix())
+    if conf.FILE_KINDS and conf.FILE_STORAGE == "default" and serves_media:
+        return [
+            checks.Warning(
+                "Users' attached files go to the default storage, which MEDIA_URL may publish.",
+                hint="Set AGENTS_FILE_STORAGE to a storage that the public cannot read.",
+                id="agents_app.W013",
+            )
+        ]
+    return []
+
+
 def _storage_problems() -> Iterator[checks.CheckMessage]:
     if connection.vendor not in ("postgresql", "sqlite"):
         yield checks.Error(

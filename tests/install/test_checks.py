@@ -142,6 +142,15 @@ def test_the_database(celery, monkeypatch):
     assert "E004" in found()
 
 
+def test_attached_files_among_public_media(settings):
+    assert "W013" not in found(include_deployment_checks=True)
+    settings.MEDIA_URL = "/media/"
+    assert "W013" in found(include_deployment_checks=True)
+    settings.STORAGES = {**settings.STORAGES, "private": settings.STORAGES["default"]}
+    settings.AGENTS_FILE_STORAGE = "private"
+    assert "W013" not in found(include_deployment_checks=True)
+
+
 def test_the_guide_lists_every_check():
     code = "".join(file.read_text() for file in Path(agents_app.__file__).parent.rglob("checks.py"))
     ids = set(re.findall(r'"agents_app\.([EW]\d+)"', code))

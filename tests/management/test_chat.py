@@ -144,8 +144,9 @@ def talk_then_interrupt(site):
     assert statuses == [("completed",), ("cancelled",)]
 
 
-def script():
-    return ScriptedModel(Call("record", key="a"), "Recorded", Reply("Once upon", stall_after=1))
+def script(*more):
+    stalling = Reply("Once upon", stall_after=1)
+    return ScriptedModel(Call("record", key="a"), "Recorded", stalling, *more)
 
 
 @pytest.mark.full
@@ -157,9 +158,19 @@ def test_embedded_it_needs_no_server(embedded):
     assert embedded.sql("SELECT * FROM agents_app_worker") == []
 
 
+def talk_to_a_closed_pipe(site):
+    arguments = [sys.executable, "manage.py", "chat", "clerk"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(arguments, cwd=ROOT, env=site._environment(), **pipes) as process:
+        process.stdout.close()
+        _out, errors = process.communicate(b"Hello\n", 60)
+    assert (process.returncode, b"Error" in errors) == (141, False)
+
+
 def test_in_production_the_workers_answer(stack):
-    with script() as model:
+    with script("Unread") as model:
         stack.env.update(AGENTS_MODEL="scripted", OPENAI_BASE_URL=model.base_url)
         stack.start_worker()
         del stack.env["AGENTS_MODEL"], stack.env["OPENAI_BASE_URL"]
         talk_then_interrupt(stack)
+        talk_to_a_closed_pipe(stack)

@@ -1,4 +1,6 @@
+import os
 import secrets
+import sys
 import time
 from typing import Any
 
@@ -18,7 +20,7 @@ from agents_app.services import access, approvals, overview, runs, turns
 POLL_SECONDS = 0.05
 WORKER_PATIENCE = 5
 PREVIEW_CHARS = 200
-INTERRUPTED = 130
+INTERRUPTED, BROKEN_PIPE = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
 
 class Command(BaseCommand):
@@ -48,6 +50,10 @@ class Command(BaseCommand):
             raise CommandError(harmless(message % error)) from None
         except KeyboardInterrupt:
             raise CommandError(_("Interrupted."), returncode=INTERRUPTED) from None
+        except BrokenPipeError:
+            # The reader has left, and Python would complain again when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(BROKEN_PIPE)
 
     def _converse(self, agent: str, name: str) -> None:
         while (text := self.terminal.read("> ")) is not None:
