@@ -51,7 +51,7 @@ def _open_to(user_id: Any, *, unlimited: bool) -> QuerySet[AgentRecord]:
     if unlimited:
         return agents
     limits = AgentRecord.groups.through.objects.filter(agentrecord=OuterRef("pk"))
-    if not any(field.name == "groups" for field in users._meta.many_to_many):
+    if not users_have_groups():
         return agents.filter(~Exists(limits))
     groups = users._base_manager.filter(pk=user_id).values("groups")
     return agents.filter(~Exists(limits) | Exists(limits.filter(group__in=groups)))
@@ -65,3 +65,7 @@ def _any_named(slug: str) -> QuerySet[AgentRecord]:
 @prepared
 def _open_named(slug: str, user_id: Any) -> QuerySet[AgentRecord]:
     return _open_to(user_id, unlimited=False).filter(slug=slug)
+
+
+def users_have_groups() -> bool:
+    return any(field.name == "groups" for field in get_user_model()._meta.many_to_many)

@@ -10,6 +10,7 @@ from django.db.models import Q
 from django.db.models.signals import post_delete, post_migrate, post_save
 from django.dispatch import receiver
 
+from agents_app.agents.access import users_have_groups
 from agents_app.conf import conf
 from agents_app.models import Allowance, Price
 
@@ -82,6 +83,6 @@ def daily_limits(user_id: Any) -> Limits:
 
 def _allowances_of(user_id: Any) -> list[Allowance]:
     theirs, users = Q(user=user_id), get_user_model()
-    if hasattr(users, "groups"):
+    if users_have_groups():
         theirs |= Q(group__in=users._base_manager.filter(pk=user_id).values("groups"))
     return list(Allowance.objects.filter(theirs))
