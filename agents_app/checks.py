@@ -1,8 +1,7 @@
 """System checks: each misconfiguration that can be detected has an id and a hint."""
 
 from collections.abc import Iterator
-from difflib import get_close_matches
-from typing import Any, get_type_hints
+from typing import Any
 from urllib.parse import urlsplit
 
 from django.apps import apps
@@ -13,7 +12,8 @@ from django.shortcuts import resolve_url
 from django.urls import NoReverseMatch, get_script_prefix, is_valid_path, reverse
 from django.utils.functional import Promise
 from django.utils.translation import get_language
-from pydantic import TypeAdapter, ValidationError
+
+from skills_app.setting_checks import setting_problems
 
 from .agents.base import declared_agents
 from .conf import Settings, conf
@@ -229,24 +229,11 @@ def _celery_problems() -> Iterator[checks.CheckMessage]:
 
 
 def _setting_problems() -> Iterator[checks.CheckMessage]:
-    types = get_type_hints(Settings)
-    for setting in dir(settings):
-        name = setting.removeprefix("AGENTS_")
-        if name in (setting, "DATA_DIR"):  # The data folder is a setting of the bundled site.
-            continue
-        if name not in types:
-            close = get_close_matches(name, types, n=1)
-            hint = f"Did you mean AGENTS_{close[0]}?" if close else "Remove or rename it."
-            yield checks.Warning(f"{setting} is not a setting.", hint=hint, id="agents_app.W011")
-            continue
-        value = getattr(settings, setting)
-        try:
-            if not isinstance(value, Promise):
-                TypeAdapter(types[name]).validate_python(value, strict=True)
-        except ValidationError as error:
-            # The value is left out, since it may be a secret.
-            yield checks.Error(
-                f"{setting} has the wrong type. {error.errors()[0]['msg']}.",
-                hint=f"Its default is {getattr(Settings, name)!r}.",
-                id="agents_app.E008",
-            )
+    lazy = [name for name in Settings.__annotations__ if isinstance(getattr(conf, name), Promise)]
+    return setting_problems(
+        "AGENTS_",
+        Settings,
+        unknown_id="agents_app.W011",
+        mistyped_id="agents_app.E008",
+        exempt=[*lazy, "DATA_DIR"],  # The data folder is a setting of the bundled site.
+    )

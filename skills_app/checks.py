@@ -1,16 +1,15 @@
 """System checks: each misconfiguration that can be detected has an id and a hint."""
 
 from collections.abc import Iterator
-from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 from django.conf import settings
 from django.core import checks
 from django.utils.module_loading import import_string
-from pydantic import TypeAdapter, ValidationError
 
 from .conf import Settings, conf
+from .setting_checks import setting_problems
 from .sources import Folder, Storage
 from .sources.site import Missing, site_sources
 
@@ -19,30 +18,14 @@ TAG = "skills"
 
 @checks.register(TAG)
 def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
-    problems = list(_setting_problems())
+    problems = list(
+        setting_problems(
+            "SKILLS_", Settings, unknown_id="skills_app.W001", mistyped_id="skills_app.E001"
+        )
+    )
     if any(problem.is_serious() for problem in problems):
         return problems  # the other checks rely on the settings' types
     return [*problems, *_source_problems(), *_script_problems()]
-
-
-def _setting_problems() -> Iterator[checks.CheckMessage]:
-    types = get_type_hints(Settings)
-    for setting in dir(settings):
-        if (name := setting.removeprefix("SKILLS_")) == setting:
-            continue
-        if name not in types:
-            close = get_close_matches(name, types, n=1)
-            hint = f"Did you mean SKILLS_{close[0]}?" if close else "Remove or rename it."
-            yield checks.Warning(f"{setting} is not a setting.", hint=hint, id="skills_app.W001")
-            continue
-        try:
-            TypeAdapter(types[name]).validate_python(getattr(settings, setting), strict=True)
-        except ValidationError as error:
-            yield checks.Error(
-                f"{setting} has the wrong type. {error.errors()[0]['msg']}.",
-                hint=f"Its default is {getattr(Settings, name)!r}.",
-                id="skills_app.E001",
-            )
 
 
 def _source_problems() -> Iterator[checks.CheckMessage]:

@@ -6,7 +6,7 @@ from typing import Any, Unpack, get_args
 from django.core.exceptions import ImproperlyConfigured
 
 from agents_app.memory.compactor import Compactor
-from agents_app.tools.base import LEGAL_NAME, BaseTool
+from agents_app.tools.base import LEGAL_NAME, MAX_NAME_CHARS, BaseTool
 from skills_app import Source
 from skills_app.scripts.bridge import Access
 
@@ -125,7 +125,9 @@ class Agent:
 def _check(agent: type[Agent]) -> None:
     path = _path(agent)
     if not LEGAL_NAME.fullmatch(agent.slug):  # it may become the name of a tool
-        raise ImproperlyConfigured(f"{path}.slug must be 1 to 64 letters, digits, '_' or '-'.")
+        raise ImproperlyConfigured(
+            f"{path}.slug must be 1 to {MAX_NAME_CHARS} letters, digits, '_' or '-'."
+        )
     if (other := _path(declared_agents.get(agent.slug, agent))) != path:
         raise ImproperlyConfigured(f"{other} and {path} both have the slug {agent.slug!r}.")
     for name in ("skills", "script_tools"):

@@ -35,7 +35,7 @@ def inline() -> Iterator[None]:
         _inline.reset(token)
 
 
-def _fulfil(future: Future[T], job: Callable[[], T]) -> Future[T]:
+def fulfil(future: Future[T], job: Callable[[], T]) -> Future[T]:
     if future.set_running_or_notify_cancel():
         try:
             future.set_result(job())
@@ -51,12 +51,12 @@ def detach(job: Callable[[], T], *, long: bool = False) -> Future[T]:
     """
     future: Future[T] = Future()
     if _inline.get():
-        return _fulfil(future, job)
+        return fulfil(future, job)
 
     def work() -> None:
         if long:
             ration_connection(_ration())
-        _fulfil(future, job)
+        fulfil(future, job)
         connections.close_all()
         _detached.discard(future)
 
@@ -83,7 +83,7 @@ class Pool:
     def submit(self, job: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
         if _inline.get():
-            return _fulfil(future, job)
+            return fulfil(future, job)
         self._jobs.put((future, job))
         if not self._idle.acquire(blocking=False) and self._unstarted.acquire(blocking=False):
             start_thread("tool", self._work)
@@ -99,7 +99,7 @@ class Pool:
     def _work(self) -> None:
         ration_connection(_ration())
         while True:
-            future = _fulfil(*self._jobs.get())
+            future = fulfil(*self._jobs.get())
             connections.close_all()
             with self._lock:
                 if future in self._abandoned:

@@ -12,7 +12,7 @@ from typing import Generic, Literal, TypeVar
 from django.db import connection
 from django.utils import timezone
 
-from agents_app.engine import wakeups
+from agents_app.engine import jobs, wakeups
 from agents_app.engine.background import start_thread
 from agents_app.engine.database import OUTAGES, dedicate_connection
 
@@ -47,14 +47,8 @@ class Probe(Generic[T]):
         with self._lock:
             if self._answer is None or self._answer.done():
                 self._answer = Future()
-                start_thread("probe", partial(self._fulfil, self._answer))
+                start_thread("probe", partial(jobs.fulfil, self._answer, self._ask))
             return self._answer
-
-    def _fulfil(self, answer: Future[T]) -> None:
-        try:
-            answer.set_result(self._ask())
-        except Exception as error:
-            answer.set_exception(error)
 
 
 def check() -> Health:

@@ -11,7 +11,7 @@ import pytest
 
 from agents_app.testing import Call, Reply
 from benchmarks.stack import Embedded, Stack, wait_until
-from tests.chat.support import Script
+from tests.chat.support import script_fixture
 from tests.stack.fixtures import SETTINGS, needing_programs
 
 from .conftest import refusal
@@ -21,11 +21,7 @@ pytestmark = pytest.mark.full
 ANSWER = "One two three four."
 
 
-@pytest.fixture(scope="module")
-def script():
-    script = Script()
-    with script.model:
-        yield script
+script = script_fixture("module")
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.stack import Chat, Embedded
 from tests.stack.fixtures import SETTINGS
 
-from .support import Script
+from .support import script_fixture
 
 LIMITS = {
     "AGENTS_MAX_FRAME_BYTES": "100000",
@@ -21,11 +21,7 @@ LIMITS = {
 }
 
 
-@pytest.fixture(scope="package")
-def script():
-    script = Script()
-    with script.model:
-        yield script
+script = script_fixture("package")
 
 
 @pytest.fixture(scope="package")

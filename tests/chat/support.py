@@ -4,6 +4,8 @@ import threading
 from collections import defaultdict
 from uuid import uuid4
 
+import pytest
+
 from agents_app.testing import Reply, ScriptedModel
 
 RESPONSE = "cf_agent_use_chat_response"
@@ -68,6 +70,16 @@ class Script:
         self.requests[question].append(body["messages"])
         answers = self._answers[question]
         return answers[min(len(self.requests[question]), len(answers)) - 1]
+
+
+def script_fixture(scope):
+    @pytest.fixture(scope=scope)
+    def script():
+        script = Script()
+        with script.model:
+            yield script
+
+    return script
 
 
 def user_message(text, id=None):

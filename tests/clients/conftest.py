@@ -4,7 +4,7 @@ from uuid import uuid4
 import pytest
 
 from benchmarks.stack import Stack
-from tests.chat.support import Script
+from tests.chat.support import script_fixture
 from tests.stack.fixtures import SETTINGS, needing_programs
 
 from .support import VERSIONS, driving, install
@@ -13,11 +13,7 @@ from .support import VERSIONS, driving, install
 ANSWER = re.compile("<.*cf_agent_stream_(resume_none|resuming)")
 
 
-@pytest.fixture(scope="package")
-def script():
-    script = Script()
-    with script.model:
-        yield script
+script = script_fixture("package")
 
 
 @pytest.fixture(scope="package")

@@ -1,17 +1,12 @@
 import pytest
 
 from benchmarks.stack import Stack
-from tests.chat.support import Script
+from tests.chat.support import script_fixture
 from tests.stack.fixtures import SETTINGS, needing_programs
 
 from .support import LEASE, Cluster
 
-
-@pytest.fixture(scope="package")
-def script():
-    script = Script()
-    with script.model:
-        yield script
+script = script_fixture("package")
 
 
 @pytest.fixture(scope="package")

@@ -7,17 +7,12 @@ import httpx2
 import pytest
 
 from benchmarks.stack import Stack, free_port, wait_until
-from tests.chat.support import STORY, Script
+from tests.chat.support import STORY, script_fixture
 from tests.stack.fixtures import SETTINGS, needing_programs
 
 from .support import ERAS, Bare, answering, call, official, text_of
 
-
-@pytest.fixture(scope="module")
-def script():
-    script = Script()
-    with script.model:
-        yield script
+script = script_fixture("module")
 
 
 @pytest.fixture(scope="module")
