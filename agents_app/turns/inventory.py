@@ -9,6 +9,7 @@ from agents_app.engine import deploys
 from agents_app.models import Run, ToolCall
 from agents_app.tools.base import BaseTool
 
+from . import long_files
 from .data import TurnInput
 
 HOOKS = (
@@ -57,5 +58,5 @@ def require_tools(run: Run, tools: Mapping[str, BaseTool]) -> None:
             lost = call.status == ToolCall.Status.RUNNING and not call.repeatable
             if not (lost or call.target):
                 names.add(call.name)
-    if missing := sorted(names - tools.keys()):
+    if missing := sorted(names - tools.keys() - set(long_files.NAMES)):
         deploys.leave(run, f"The tool “{missing[0]}” is not deployed.")
