@@ -1,11 +1,13 @@
 """The site's skills and their scripts' files, for a project that may not have ``skills_app``."""
 
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from django.apps import apps
 from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
+from agents_app.auth.access import check_still_open
 from agents_app.errors import NotFound
 from agents_app.models import Conversation
 from skills_app import catalogue
@@ -46,3 +48,18 @@ def files_of(conversation: Conversation) -> QuerySet[Any]:
     from skills_app.models import StoredFile
 
     return StoredFile.objects.filter(scope=str(conversation.id)).defer("data")
+
+
+def output_for_visitor(key: str | None, file_id: UUID) -> tuple[bytes, str]:
+    """The bytes and name of a script's output. The workspace is closed to visitors."""
+    if key and installed():
+        from skills_app.models import StoredFile
+
+        theirs = Conversation.objects.filter(visitor=key, deleted_at=None)
+        homes = {str(conversation.pk): conversation for conversation in theirs}
+        outputs = StoredFile.objects.filter(scope__in=homes).exclude(batch=StoredFile.WORKSPACE)
+        if file := outputs.filter(pk=file_id).first():
+            home = homes[file.scope]
+            check_still_open(home.user, home.agent, home.tenant)
+            return bytes(file.data), file.path.rpartition("/")[2]
+    raise NotFound(_("There is no such file."))
