@@ -17,7 +17,7 @@ from agents_app.llm.tokens import ModelMessage
 from agents_app.models import Cause, Status, ToolCall
 from agents_app.usage import limits, recording
 
-from . import recovery, repetition, streams, submission, tracing
+from . import long_files, recovery, repetition, streams, submission, tracing
 from .calls import states
 from .calls.execution import run_calls
 from .context import prompt
@@ -86,6 +86,7 @@ class Loop:
             lease.checkpoint()
             self.answer.extend(lease.read_log(self.answer.length))
             if self.answer.has_open_calls:
+                long_files.restore(self.setup.tools, self.answer.unsettled, self.window.room)
                 run_calls(lease, self.setup.tools, self.setup.agent)
             elif self._is_answered or (self.answer.halted and not lease.run.parent_id):
                 lease.commit_patiently(transitions.complete)
@@ -129,6 +130,7 @@ class Loop:
                 self._compact(exchanges, messages)
             else:
                 messages = window.fitted(answer, messages, unsummarised=self._summariser_failed)
+                long_files.offer(self.setup.tools, messages, self.window.room)
                 self._step(messages)
                 self.gate.leave()
         except llm.ModelError as error:

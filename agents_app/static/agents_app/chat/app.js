@@ -281,6 +281,7 @@ export class App {
   }
 
   async #filesUrl() {
+    if (this.config.invitation) return `${this.api.url}files/`;
     const listed = await this.sidebar.lookUp(this.conversation);
     return listed && `${this.api.url}conversations/${listed.id}/files/`;
   }
