@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urljoin
 
+from django.utils.encoding import iri_to_uri
 from django.utils.translation import gettext as _
 
 from agents_app.cleaning import to_json
@@ -88,6 +89,11 @@ def _block(part: Part, site_url: str) -> str:
         return (
             f"[{_literal(part.get('filename') or _('File'))}](<{urljoin(site_url, part['url'])}>)"
         )
+    if kind == "source-url":
+        url = iri_to_uri(urljoin(site_url, part["url"]))
+        return f"{_('Source:')} [{_literal(part.get('title') or url)}](<{url}>)"
+    if kind == "source-document":
+        return f"{_('Source:')} {_literal(part.get('title') or '')}"
     if kind.startswith("tool-"):
         call = {key: part[key] for key in ("input", "output", "errorText") if key in part}
         links = [_block(file, site_url) for file in _files_of(part)]

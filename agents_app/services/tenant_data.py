@@ -83,7 +83,8 @@ def _contents(tables: dict[type[Model], QuerySet[Any]]) -> Iterator[tuple[str, I
     for model, rows in tables.items():
         if model in NOT_EXPORTED:
             continue
-        fields = [f for f in model._meta.fields if f.name not in SECRET_FIELDS.get(model, ())]
+        left_out = {*SECRET_FIELDS.get(model, ()), *getattr(model, "NOT_EXPORTED", ())}
+        fields = [field for field in model._meta.fields if field.name not in left_out]
         yield str(model._meta.model_name), rows.values(*(f.attname for f in fields)).iterator(CHUNK)
         for field in fields:
             referring.get(field.related_model, []).append(rows.values(field.attname))
