@@ -69,6 +69,12 @@ class Settings:
     MAX_FILES_PER_MESSAGE: int = 10
     MAX_FILE_BYTES_PER_USER: int = 2_000_000_000
 
+    # Search by meaning
+    EMBEDDING_MODEL: str = ""
+    EMBEDDING_BASE_URL: str = ""
+    EMBEDDING_API_KEY: str = ""
+    EMBEDDING_TIMEOUT: float = 5
+
     # Retention
     CONVERSATION_RETENTION: float = 0
     RUN_RETENTION: float = 90 * 24 * 3600

@@ -20,6 +20,7 @@ from .mcp.http_server import streams
 from .messaging import replies, sending
 from .models import Conversation
 from .schedules import actions, firing
+from .search import messages
 from .services import (
     attachments,
     cascades,
@@ -95,6 +96,7 @@ def _register_sweep() -> None:
     sweep.add_housekeeping(visitor_usage.prune)
     sweep.add_housekeeping(deletion.carry_on)
     sweep.add_housekeeping(attachments.prune)
+    sweep.add_housekeeping(messages.index_some)
     sweep.add_housekeeping(streams.expire)
     sweep.add_housekeeping(oauth.prune, every=60)
     sweep.add_housekeeping(permits.prune)

@@ -28,13 +28,17 @@ class ConversationAdmin(RecordAdmin):
     list_filter = ("agent", "created_at", "active_at")
     lookups = (*list_filter, "owner")
     sortable_by = ("active_at", "created_at")
-    search_help_text = _("A username or an email, part of a title, or an exact name or id.")
+    search_help_text = _(
+        "A username or an email, words of a title or a message, or an exact name or id."
+    )
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Conversation]:
         return super().get_queryset(request).defer("state")
 
     def with_text(self, term: str) -> Q:
-        return Q(title__icontains=term) | Q(name=term)
+        text = term[: conversations.MAX_SEARCH_CHARS]
+        words = conversations.Search(text, Conversation.objects.all()).condition
+        return Q(title__icontains=term) | Q(name=term) | words
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False

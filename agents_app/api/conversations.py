@@ -21,7 +21,7 @@ from agents_app.models import Compaction, Conversation, Message
 from agents_app.models.conversations import MessageQuerySet
 from agents_app.services import conversations, export, inbox, skills, turns, validation
 from agents_app.services.attachments import parts_for
-from agents_app.services.conversations import Search
+from agents_app.services.conversations import Match, Search
 from agents_app.turns import posts
 from agents_app.turns.context.effects import has_hidden_calls
 
@@ -56,7 +56,7 @@ class ConversationQuery(TenantQuery):
     agent = AgentFilter(source="agent__slug", required=False, help_text=gettext_lazy("A slug."))
     search = Text(
         required=False,
-        help_text=gettext_lazy("Only those with this text in their title or messages."),
+        help_text=gettext_lazy("Only those with all these words in their title or in one message."),
     )
 
 
@@ -65,9 +65,17 @@ class ListedConversationSerializer(ConversationSerializer):
         help_text=gettext_lazy("Plain text around a search's match.")
     )
 
+    message_id = serializers.SerializerMethodField(
+        help_text=gettext_lazy("The latest message that matches a search.")
+    )
+
     def get_snippet(self, conversation: Conversation) -> str | None:
-        search: Search | None = self.context.get("search")
-        return search.snippet(conversation) if search else None
+        match: Match | None = self.context["matches"].get(conversation.pk)
+        return match.snippet if match else None
+
+    def get_message_id(self, conversation: Conversation) -> str | None:
+        match: Match | None = self.context["matches"].get(conversation.pk)
+        return match.message_id if match else None
 
 
 class ExportQuery(Shape):
@@ -135,11 +143,12 @@ class Conversations(ViewSet):
         """Your conversations that have a message or a title, the latest active first."""
         filters = self.filters(ConversationQuery)
         text = filters.pop("search", "").strip()
-        search = Search(text) if text else None
         listed = conversations.listed_for(request.user).filter(**filters).select_related("agent")
-        found = search.among(listed) if search else listed
+        search = Search(text, listed) if text else None
+        found = listed.filter(search.condition) if search else listed
         page = self.paginate(found.defer("state"), "-active_at", "id")
-        shown = ListedConversationSerializer(page, many=True, context={"search": search})
+        context = {"matches": search.matches(page) if search else {}}
+        shown = ListedConversationSerializer(page, many=True, context=context)
         return self.get_paginated_response(shown.data)
 
     @documented(

@@ -133,6 +133,8 @@ class Message(models.Model):
         USER = "user", _("user")
         ASSISTANT = "assistant", _("assistant")
 
+    NOT_EXPORTED = ("terms",)
+
     conversation = models.ForeignKey(
         Conversation, models.CASCADE, related_name="messages", db_index=False
     )
@@ -157,6 +159,8 @@ class Message(models.Model):
     # Regenerated, edited or withdrawn: kept, but shown to neither the user nor the model.
     superseded = models.BooleanField(_("superseded"), default=False)
     created_at = models.DateTimeField(_("created"), default=clock.now)
+    # The words by which it is found. Null until a worker has indexed what it now holds.
+    terms = models.TextField(null=True, blank=True, editable=False)  # noqa: DJ001
 
     objects = MessageQuerySet.as_manager()
 
@@ -169,6 +173,7 @@ class Message(models.Model):
                 condition=Q(superseded=True),
                 name="agents_message_superseded",
             ),
+            models.Index(fields=("id",), condition=Q(terms=None), name="agents_message_unindexed"),
         )
         constraints = (
             models.UniqueConstraint(

@@ -1,13 +1,11 @@
 """Opening, reading, renaming, clearing and deleting conversations."""
 
-import re
-import unicodedata
 from collections.abc import Collection
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from django.db.models import Exists, Func, OuterRef, Q, QuerySet, TextField
+from django.db.models import Max, Q, QuerySet
 from django.utils.translation import gettext as _
 
 from agents_app import clock
@@ -19,6 +17,7 @@ from agents_app.errors import InvalidInput
 from agents_app.models import AgentRecord, Conversation, Message, Run, Visitor
 from agents_app.models.conversations import MessageQuerySet, touch
 from agents_app.realtime.publish import announce
+from agents_app.search.messages import Query
 from agents_app.workflows.batches import ONE_OFF
 
 from . import deletion
@@ -147,7 +146,8 @@ def _attached(conversation: Conversation) -> list[str]:
 
 def messages_of(conversation_id: UUID) -> MessageQuerySet:
     """What people see. An answer that is still streaming is in its run's log instead."""
-    return Message.objects.filter(conversation=conversation_id, superseded=False).defer("replays")
+    shown = Message.objects.filter(conversation=conversation_id, superseded=False)
+    return shown.defer("replays", "terms")
 
 
 def snapshot(conversation_id: UUID, without: Collection[str] = ()) -> str:
@@ -161,55 +161,37 @@ def snapshot(conversation_id: UUID, without: Collection[str] = ()) -> str:
 
 
 MAX_SEARCH_CHARS = 200
-CHARS_BEFORE, CHARS_AFTER = 40, 100
 
 
-class MessageText(Func):
-    """The text parts of a message, without its reasoning, its tool calls or JSON's own syntax."""
-
-    output_field = TextField()
-    template = (
-        "(SELECT string_agg(part ->> 'text', ' ') FROM json_array_elements(%(expressions)s::json)"
-        " AS part WHERE part ->> 'type' = 'text')"
-    )
-
-    def as_sqlite(self, compiler: Any, connection: Any, **extra: Any) -> Any:
-        template = (
-            "(SELECT group_concat(json_extract(value, '$.text'), ' ')"
-            " FROM json_each(%(expressions)s) WHERE json_extract(value, '$.type') = 'text')"
-        )
-        return self.as_sql(compiler, connection, template=template)
+class Match(NamedTuple):
+    message_id: str
+    snippet: str
 
 
 class Search:
-    def __init__(self, text: str) -> None:
+    """Among these conversations, for those whose title or one of whose messages has every word."""
+
+    def __init__(self, text: str, conversations: QuerySet[Conversation]) -> None:
         if len(text) > MAX_SEARCH_CHARS:
             message = _("A search may have %d characters.") % MAX_SEARCH_CHARS
             raise InvalidInput(message, field="search")
-        words = unicodedata.normalize("NFC", clean_text(text)).split()
-        self._pattern = r"\s+".join("".join(map(_any_form, word)) for word in words)
+        self._query = Query(clean_text(text))
+        self._sets = self._query.among(Message.objects.filter(conversation__in=conversations))
 
-    def among(self, conversations: QuerySet[Conversation]) -> QuerySet[Conversation]:
-        said = Exists(self._messages(OuterRef("pk")))
-        return conversations.filter(Q(title__regex=self._pattern) | said)
+    @property
+    def condition(self) -> Q:
+        first, *others = (messages.values("conversation") for messages in self._sets)
+        return self._query.in_field("title") | Q(pk__in=first.union(*others))
 
-    def snippet(self, conversation: Conversation) -> str | None:
-        """Plain text around the match in the latest message that has one."""
-        latest = self._messages(conversation.pk).order_by("-position")
-        text = latest.values_list(MessageText("parts"), flat=True).first() or ""
-        if (match := re.search(self._pattern, text)) is None:
-            return None
-        start, end = max(match.start() - CHARS_BEFORE, 0), match.end() + CHARS_AFTER
-        words = " ".join(text[start:end].split())
-        return f"{'…' if start else ''}{words}{'…' if end < len(text) else ''}"
-
-    def _messages(self, conversation: Any) -> QuerySet[Message]:
-        visible = Message.objects.filter(conversation=conversation, superseded=False)
-        return visible.alias(said=MessageText("parts")).filter(said__regex=self._pattern)
-
-
-def _any_form(char: str) -> str:
-    # Spelt out, because SQLite, and PostgreSQL in some locales, know the cases of ASCII alone.
-    cases = {char, char.lower(), char.upper(), char.upper().lower()}
-    forms = cases | {unicodedata.normalize("NFD", case) for case in cases}
-    return f"(?:{'|'.join(map(re.escape, sorted(forms)))})"
+    def matches(self, conversations: Collection[Conversation]) -> dict[UUID, Match]:
+        """The latest in each conversation that has one."""
+        latest: dict[UUID, int] = {}
+        for messages in self._sets:
+            inside = messages.filter(conversation__in=conversations)
+            for conversation, pk in inside.values_list("conversation").annotate(Max("pk")):
+                latest[conversation] = max(pk, latest.get(conversation, 0))
+        found = Message.objects.filter(pk__in=latest.values(), superseded=False)
+        return {
+            message.conversation_id: Match(message.uid, self._query.snippet(message))
+            for message in found.only("conversation", "uid", "role", "parts").iterator(10)
+        }

@@ -66,9 +66,9 @@ def test_hostile_text_stays_text(root, owner, storeman):
 
 
 def test_search(root, owner, outsider):
-    mine = ask(owner, "About nails").conversation
+    mine = ask(owner, "About nails", "They have been **délivered**.").conversation
     ask(outsider, "About screws")
-    for term in ("NAILS", "owner", str(mine.pk)):
+    for term in ("NAILS", "been delivered", "owner", str(mine.pk)):
         assert list(root.get(url("conversation"), {"q": term}).context["cl"].result_list) == [mine]
 
 

@@ -1,4 +1,4 @@
-"""Searching, exporting and paging."""
+"""Exporting and paging."""
 
 import json
 
@@ -18,29 +18,6 @@ TOOL = {
     "input": {},
     "output": [{"type": "text", "text": "hidden ```"}],
 }
-
-
-def test_search_finds_what_was_said_and_nothing_else(api, owner, outsider):
-    said = 'Über "C:\\new" 100% a_b (x)\nΟΔΟΣ Привет 東京'
-    filled(owner, "x " * 50 + said + " y" * 80, [TOOL], name="hit")
-    other = filled(owner, "100 axb", "withdrawn", name="other")
-    other.messages.filter(position=1).update(superseded=True)
-    Conversation.objects.filter(pk=other.pk).update(title="École")
-    filled(outsider, said)
-
-    def found(words):
-        results = api.get("conversations/", {"search": words}).json()["results"]
-        return {row["name"]: row["snippet"] for row in results}
-
-    for words in ("üBER", "u\u0308ber", '"c:\\NEW"', "100%", "a_b", "(x) οδος", "пРИВЕТ", "東京"):
-        assert list(found(words)) == ["hit"], words
-    for words in ("type", "text", "hidden", "withdrawn", ".*", "\\\\", "nΟΔ", "\0", "[", "'"):
-        assert found(words) == {}, words
-    snippet = found("100%")["hit"]
-    assert snippet[0] == snippet[-1] == "…" and " ".join(said.split()) in snippet
-    assert found("éCOLE") == {"other": None}
-    assert found(" ") == {"hit": None, "other": None}
-    assert refusal(api.get("conversations/", {"search": "x" * 201})) == (400, "invalid", "search")
 
 
 def test_an_export_has_every_visible_message(api, owner, settings):

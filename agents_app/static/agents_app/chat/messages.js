@@ -7,6 +7,7 @@ import { partList } from "./parts.js";
 /** Shows a transcript's rows. An answer keeps its elements when it goes from live to stored. */
 export class MessageList {
   #views = new Map();
+  #rows = [];
 
   /**
    * The actions are regenerate(), cancel(turn) and decide(toolCallId, approved, reason, answers),
@@ -27,6 +28,12 @@ export class MessageList {
     }
     this.#views = views;
     setChildren(this.ui.refs.messages, Array.from(views.values(), (view) => view.element));
+    this.#rows = rows;
+  }
+
+  elementOf(messageId) {
+    const row = this.#rows.find(({ message }) => message?.id === messageId);
+    return row && this.#views.get(row.key).element;
   }
 }
 

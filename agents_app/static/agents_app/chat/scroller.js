@@ -34,6 +34,16 @@ export class Scroller {
     this.#top = this.element.scrollTop = 0;
   }
 
+  /** Stop following, and put a place in the middle of the view. */
+  reveal(place) {
+    const { element } = this;
+    const offset = place.getBoundingClientRect().top - element.getBoundingClientRect().top;
+    this.#following = false;
+    element.scrollTop += offset - element.clientHeight / 2;
+    this.#top = element.scrollTop;
+    this.button.hidden = this.#atEnd;
+  }
+
   /** Run a change that adds content above, keeping what is on screen where it is. */
   holding(change) {
     const below = this.element.scrollHeight - this.element.scrollTop;

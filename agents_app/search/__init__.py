@@ -1,0 +1,1 @@
+"""The text index: terms, ranking, embeddings, and the words of messages."""

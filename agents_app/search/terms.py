@@ -1,0 +1,94 @@
+"""The terms by which a passage is ranked, with no knowledge of its language.
+
+A word stands for itself and for its first letters, which its other forms share. A script without
+spaces is cut into overlapping pieces. A change here needs every passage to be indexed again.
+"""
+
+import re
+import zlib
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+from . import words
+
+MAX_INDEXED_BYTES = 500_000
+MAX_QUERY_CHARS = 2000
+LOTS = 2**31
+STEMS = (3, 4, 6)
+ENDING = 6  # of a compound, as German and Finnish write them
+SHORT_WORD = 5
+
+_is_han = re.compile(f"[{words.HAN}]").match
+_is_hangul = re.compile(f"[{words.HANGUL}]").match
+_is_southeast_asian = re.compile(f"[{words.SOUTHEAST_ASIAN}]").match
+_is_semitic = re.compile("[\u05d0-\u05ea\u0621-\u064a]").match
+_ARTICLE = re.compile("^[وف]?(?:[بك]?ال|لل)(?=..)")
+
+Term = tuple[str, bool]
+"""A term, and whether sharing it is enough for a match. The others only help to rank."""
+
+
+def columns(text: str) -> dict[str, Any]:
+    """The values that make a ``Searchable`` row findable by this text."""
+    found = [term for word in _words(text) for term, _enough in _terms(word)]
+    stored = joined(found)
+    return {"terms": stored, "length": len(found), "lot": zlib.crc32(stored.encode()) % LOTS}
+
+
+def of_query(text: str) -> dict[str, bool]:
+    found: dict[str, bool] = {}
+    for word in _words(text[:MAX_QUERY_CHARS]):
+        for term, enough in _terms(word):
+            found[term] = enough or found.get(term, False)
+    return found
+
+
+def joined(terms: Iterable[str]) -> str:
+    """As they are stored. PostgreSQL refuses a row with over a megabyte of terms."""
+    data = " ".join(terms).encode()
+    if len(data) > MAX_INDEXED_BYTES:
+        data = data[:MAX_INDEXED_BYTES].rpartition(b" ")[0]
+    return data.decode()
+
+
+def _words(text: str) -> list[str]:
+    return words.pattern().findall(words.lower(text))
+
+
+def _terms(word: str) -> list[Term]:
+    return _of_unspaced(word) if words.is_unspaced(word) else _of_word(word[: words.MAX_WORD_CHARS])
+
+
+def _of_unspaced(text: str) -> list[Term]:
+    if _is_southeast_asian(text):  # Its characters are letters, and not syllables.
+        return [(piece, True) for piece in words.pieces(text, 3)]
+    pairs = [(piece, True) for piece in words.pieces(text, 2)]
+    if _is_hangul(text):  # A word may be one syllable and a particle.
+        return [*pairs, (f"{text[0]}_", len(text) <= 2)]
+    # In Japanese, a character between two syllables of kana is a word, or the stem of one.
+    return pairs + [
+        (f"{char}_", not _is_han(text[at - 1 : at]) and not _is_han(text[at + 1 : at + 2]))
+        for at, char in enumerate(text)
+        if _is_han(char)
+    ]
+
+
+@lru_cache(maxsize=4096)
+def _of_word(written: str) -> list[Term]:
+    word = _ARTICLE.sub("", words.fold(written))
+    if not word:
+        return []
+    found = [(word, True)]
+    if not word.isascii() and _is_semitic(word):  # These inflect at both ends.
+        return found + [(f"_{piece}_", True) for piece in words.pieces(word, 3)]
+    if any(map(str.isdigit, word)):  # A number or a code has no other forms.
+        return [*found, (f"{word}_", True)]
+    # Three letters are enough only if they may be the whole stem. Endings in English are short.
+    short = len(word) <= (4 if written.isascii() else 7)
+    found += [(f"{word[:size]}_", short or size > 3) for size in STEMS if len(word) >= size]
+    if len(word) >= ENDING:
+        found.append((f"_{word[-ENDING:]}", True))
+    if len(word) <= SHORT_WORD and word.isascii() and not written.isascii():
+        found.append((written, False))  # In Vietnamese, little else tells words apart.
+    return found

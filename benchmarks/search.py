@@ -1,0 +1,164 @@
+"""How often search puts the right passage first, and how its time grows with the passages.
+
+python -m benchmarks.search quality FOLDER   # of xquad.LANGUAGE.json files
+python -m benchmarks.search speed
+
+With AGENTS_EMBEDDING_MODEL and AGENTS_EMBEDDING_BASE_URL set, "quality" measures hybrid search.
+"""
+
+import argparse
+import json
+import os
+import random
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from itertools import accumulate, islice
+from pathlib import Path
+from typing import Any
+
+import django
+from django.db import connection, models
+
+from benchmarks.stack import Postgres
+
+MAX_GROWTH, FAST_MS = 3, 50
+VOCABULARY, TOPICS, TOPIC_WORDS = 200_000, 2000, 40
+LETTERS = "e" * 12 + "t" * 9 + "aoin" * 7 + "shr" * 6 + "dl" * 4 + "uc" * 3 + "mwfgyp" * 2 + "bvk"
+
+
+def make_table() -> Any:
+    """A table like that of a collection's passages, with nothing else around it."""
+    from django.db.migrations.state import ModelState, ProjectState
+
+    from agents_app.db.text_index import AddTextIndex
+    from agents_app.models.search import Searchable
+
+    indexes = [models.Index(fields=["collection", "lot"], name="sample_lot")]
+    meta = type("Meta", (), {"app_label": "agents_app", "indexes": indexes})
+    fields = {"collection": models.IntegerField(), "text": models.TextField()}
+    model = type("Sample", (Searchable,), {"__module__": __name__, "Meta": meta, **fields})
+    state = ProjectState()
+    state.add_model(ModelState.from_model(model))
+    with connection.schema_editor() as editor:
+        editor.create_model(model)
+        AddTextIndex("sample").database_forwards("agents_app", editor, state, state)
+    return model
+
+
+def store(model: Any, collection: int, texts: list[str]) -> list[int]:
+    from agents_app.search import embeddings, terms
+
+    rows = [model(collection=collection, text=text, **terms.columns(text)) for text in texts]
+    for start in range(0, len(rows) if embeddings.model_name() else 0, embeddings.BATCH):
+        vectors = embeddings.columns(texts[start : start + embeddings.BATCH])
+        for row, columns in zip(rows[start:], vectors, strict=False):
+            vars(row).update(columns)
+    return [row.pk for row in model.objects.bulk_create(rows)]
+
+
+def quality(model: Any, options: argparse.Namespace) -> bool:
+    from agents_app.search import bm25, ranking
+
+    bm25.SAMPLE = options.sample or bm25.SAMPLE
+    for number, path in enumerate(sorted(options.folder.glob(f"xquad.{options.language}.json"))):
+        passages = [
+            p for article in json.loads(path.read_text())["data"] for p in article["paragraphs"]
+        ]
+        pks = store(model, number, [passage["context"] for passage in passages])
+        rows = model.objects.filter(collection=number)
+        right = [
+            [match.pk for match in ranking.search(rows, question["question"], 1)] == [pk]
+            for pk, passage in zip(pks, passages, strict=True)
+            for question in passage["qas"]
+        ]
+        print(f"{path.name}: {statistics.mean(right):.1%} of {len(right)} first", flush=True)
+    return True
+
+
+class Language:
+    """Words follow Zipf's law, the common ones are short, and each passage has a topic."""
+
+    def __init__(self) -> None:
+        self.random = chance = random.Random(1)
+        self.words = [
+            "".join(chance.choices(LETTERS, k=len(str(rank)) + chance.randint(1, 4)))
+            for rank in range(VOCABULARY)
+        ]
+        self.weights = list(accumulate(1 / (rank + 2.7) for rank in range(VOCABULARY)))
+        self.topics = [chance.sample(self.words[200:50_000], TOPIC_WORDS) for _ in range(TOPICS)]
+
+    def common(self, count: int) -> list[str]:
+        return self.random.choices(self.words, cum_weights=self.weights, k=count)
+
+    def passage(self) -> str:
+        count = self.random.randint(60, 140)
+        topical = self.random.choices(self.random.choice(self.topics), k=count // 5)
+        return " ".join(self.common(count - len(topical)) + topical)
+
+    def question(self, passage: str) -> str:
+        return " ".join(self.random.sample(passage.split(), 6) + self.common(3))
+
+
+def speed(model: Any, options: argparse.Namespace) -> bool:
+    from agents_app.search import ranking
+
+    language, rows, medians = Language(), model.objects.filter(collection=0), []
+    texts: dict[int, str] = {}
+    for size in (options.passages // 10, options.passages):
+        while len(texts) < size:
+            batch = [language.passage() for _ in range(min(1000, size - len(texts)))]
+            texts.update(zip(store(model, 0, batch), batch, strict=True))
+        with connection.cursor() as cursor:
+            cursor.execute("ANALYZE")
+        asked = list(islice(texts, 0, None, max(size // 200, 1)))
+        frequent = [" ".join(language.random.sample(language.words[:50], 3)) for _ in asked]
+        kinds = {"questions": [language.question(texts[pk]) for pk in asked], "common": frequent}
+        for kind, queries in kinds.items():
+            times, right = [], 0
+            for pk, query in zip(asked, queries, strict=True):
+                started = time.perf_counter()
+                found = ranking.search(rows, query, 5)
+                times.append((time.perf_counter() - started) * 1000)
+                right += found[0].pk == pk
+            medians.append(statistics.median(times))
+            slow = statistics.quantiles(times, n=20)[-1]
+            share = f", {right / len(asked):.0%} first" if kind == "questions" else ""
+            print(
+                f"{size:,} {kind}: median {medians[-1]:.1f} ms, p95 {slow:.1f} ms{share}",
+                flush=True,
+            )
+    pairs = zip(medians[:2], medians[2:], strict=True)
+    return all(large <= max(MAX_GROWTH * small, FAST_MS) for small, large in pairs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sqlite", action="store_true", help="in place of PostgreSQL")
+    commands = parser.add_subparsers(required=True)
+    command = commands.add_parser("quality")
+    command.add_argument("folder", type=Path)
+    command.add_argument("--language", default="*")
+    command.add_argument("--sample", type=int, help="below 240, it ranks as in a large collection")
+    command.set_defaults(measure=quality)
+    command = commands.add_parser("speed")
+    command.add_argument("--passages", type=int, default=100_000)
+    command.set_defaults(measure=speed)
+    options = parser.parse_args()
+    with ExitStack() as stack:
+        for name in ("DATABASE_URL", "REDIS_URL"):  # never the database of a real site
+            os.environ.pop(name, None)
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        os.environ |= {"DJANGO_SETTINGS_MODULE": "agentsite.settings", "AGENTS_DATA_DIR": folder}
+        if not options.sqlite:
+            os.environ["DATABASE_URL"] = stack.enter_context(Postgres()).url()
+        django.setup()
+        met = options.measure(make_table(), options)
+        connection.close()
+    sys.exit(0 if met else 1)
+
+
+if __name__ == "__main__":
+    main()
