@@ -47,6 +47,7 @@ class Settings:
     COMPACT_AFTER: int = 150_000
     COMPACTION_TIMEOUT: float = 600
     MODEL_OUTPUT_CHARS: int = 60_000
+    MEMORY_TOKENS: int = 2_000
     HISTORY_BYTES: int = 16_000_000
 
     # Usage limits

@@ -17,6 +17,7 @@ from .engine import kinds, releases, sweep, transitions, wakeups
 from .mcp.client import catalogue, declared, grants
 from .mcp.client.tools import RemoteTool
 from .mcp.http_server import streams
+from .memory.tools import MemoryTool
 from .messaging import replies, sending
 from .models import Conversation
 from .schedules import actions, firing
@@ -77,7 +78,7 @@ def _register_runs() -> None:
     states.on_approval_requested(replies.approval_requested)
     posting.on_reply(replies.posted)
     submission.on_messages_while_handed_over(hand_overs.messages_added)
-    register_tool_kinds(SubAgentTool, SkillTool, RemoteTool, BrowserTool, FinalAnswer)
+    register_tool_kinds(SubAgentTool, SkillTool, MemoryTool, RemoteTool, BrowserTool, FinalAnswer)
 
 
 def _register_sweep() -> None:

@@ -8,6 +8,7 @@ from . import (  # noqa: F401
     inbox,
     incidents,
     mcp_servers,
+    memories,
     messaging,
     oauth_grants,
     runs,

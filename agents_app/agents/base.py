@@ -76,6 +76,8 @@ class Agent:
     """If True, people who are not signed in may chat. ``ctx.user`` is then a ``Visitor``."""
     tell_date: bool = False
     """Whether the model is told when each message was sent, in its sender's time zone."""
+    remembers: bool = False
+    """Whether it keeps facts about each user between conversations."""
 
     # A Model, or a name that the attributes below complete.
     model: str | Model = ""

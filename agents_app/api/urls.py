@@ -25,6 +25,7 @@ from .inbox import HandOvers
 from .incidents import Incidents
 from .mcp_oauth import authorise, callback, client_document
 from .mcp_servers import McpServers
+from .memories import Memories
 from .monitoring import Metrics, healthz
 from .oauth_grants import OAuthGrants
 from .runs import Runs
@@ -54,6 +55,7 @@ router.register("conversations", Conversations, "conversation")
 router.register("hand-overs", HandOvers, "hand-over")
 router.register("incidents", Incidents, "incident")
 router.register("mcp-servers", McpServers, "mcp-server")
+router.register("memories", Memories, "memory")
 router.register("oauth-grants", OAuthGrants, "oauth-grant")
 router.register("runs", Runs, "run")
 router.register("schedules", Schedules, "schedule")

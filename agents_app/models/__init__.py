@@ -9,6 +9,7 @@ from .hand_overs import HandOver
 from .incidents import Attempt, Cause, Incident, Outcome
 from .mcp_servers import McpCredential, McpLink, McpServer
 from .mcp_sessions import McpEvent, McpSession, McpStream
+from .memories import Memory
 from .messaging import ChannelMessage, ChannelThread
 from .oauth import OAuthAccessToken, OAuthClient, OAuthGrant
 from .runs import ENDINGS, LogBatch, Priority, Run, Status
@@ -50,6 +51,7 @@ __all__ = [
     "McpServer",
     "McpSession",
     "McpStream",
+    "Memory",
     "Message",
     "OAuthAccessToken",
     "OAuthClient",

@@ -20,7 +20,7 @@ from agents_app.agents import audience
 from agents_app.db.locking import holding, take
 from agents_app.engine import transitions
 from agents_app.engine.changes import locked
-from agents_app.models import AgentRecord, Compaction, Conversation, Message, Run, Schedule
+from agents_app.models import AgentRecord, Compaction, Conversation, Memory, Message, Run, Schedule
 from agents_app.models.runs import UNFINISHED
 from agents_app.realtime.publish import announce
 
@@ -93,13 +93,16 @@ def holding_history(model: type[Model], pks: Sequence[Any]) -> AbstractContextMa
     runs = runs_of(model, pks)
     if model in FIELDS:
         runs = _trees_of(runs)  # An ending reaches the runs above it, which may be others'.
-    schedules = Schedule.objects.filter(Q((f"{field_for(model)}__in", pks)))
+    whose = Q((f"{field_for(model)}__in", pks))
+    schedules = Schedule.objects.filter(whose)
     inside = Schedule.objects.filter(conversation__in=conversations)
     return holding(
         model._base_manager.filter(pk__in=pks),
         any_of(Conversation, conversations, runs.filter(UNFINISHED).values("conversation")),
         any_of(Schedule, schedules.values("pk"), inside.values("pk")),
         runs,
+        # A tool that has changed one waits for its run.
+        *([] if model is Conversation else [Memory.objects.filter(whose)]),
     )
 
 
@@ -171,6 +174,7 @@ def _purge_agent(agent_id: int) -> Batches:
         for conversation_id in ids:
             yield from _purge_conversation(conversation_id)
     yield from _drain(runs)
+    yield from _drain(Memory.objects.filter(agent=agent_id))
     yield from _drain(AgentRecord.with_deleted.filter(pk=agent_id))
 
 

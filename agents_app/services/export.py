@@ -6,25 +6,28 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urljoin
 
+from django.db.models import QuerySet
 from django.utils.encoding import iri_to_uri
 from django.utils.translation import gettext as _
 
 from agents_app.cleaning import to_json
 from agents_app.conf import conf
 from agents_app.files.outputs import files_in
-from agents_app.models import Conversation, Message
+from agents_app.memory.store import Store
+from agents_app.models import Conversation, Memory, Message
 from agents_app.turns import posts
 from agents_app.turns.state import store
 from agents_app.turns.transcript import Part
 
 from .conversations import messages_of
+from .memories import as_document
 
 PAGE_SIZE = 200
 _OWN_PATH = re.compile(r"(/[\w.~%-]+)*/attachments/[0-9a-f-]{36}/content/")
 
 
 def as_json(conversation: Conversation, site_url: str) -> Iterator[str]:
-    head = {
+    head: dict[str, Any] = {
         "id": str(conversation.id),
         "agent": conversation.agent.slug,
         "name": conversation.name,
@@ -32,6 +35,10 @@ def as_json(conversation: Conversation, site_url: str) -> Iterator[str]:
         "created_at": conversation.created_at.isoformat(),
         "state": store.current(conversation),
     }
+    if conversation.owner_id is not None:
+        owners = Store(conversation.owner_id, conversation.agent_id, conversation.tenant)
+        if memories := list(owners.rows.select_related("agent").order_by("pk")):
+            head["memories"] = [*map(as_document, memories)]
     yield to_json(head).removesuffix("}") + ',"messages":['
     files: dict[str, Any] = {}
     separator = "\n"
@@ -43,6 +50,16 @@ def as_json(conversation: Conversation, site_url: str) -> Iterator[str]:
             url = urljoin(site_url, part["url"])
             files[url] = {"filename": part.get("filename", ""), "url": url}
     yield f'\n],"attachments":{to_json(list(files.values()))}}}\n'
+
+
+def memories_as_json(memories: QuerySet[Memory]) -> Iterator[str]:
+    yield '{"memories":['
+    rest = memories = memories.order_by("pk")
+    separator = "\n"
+    while page := list(rest[:PAGE_SIZE]):
+        yield separator + ",\n".join(to_json(as_document(memory)) for memory in page)
+        rest, separator = memories.filter(pk__gt=page[-1].pk), ",\n"
+    yield "\n]}\n"
 
 
 def as_markdown(conversation: Conversation, site_url: str) -> Iterator[str]:

@@ -23,6 +23,7 @@ from agents_app.models import (
     Attachment,
     Conversation,
     LogBatch,
+    Memory,
     Run,
     Schedule,
     StateHold,
@@ -123,7 +124,7 @@ def delete_tenant(tenant: str) -> int:
     """
     tables = rows_of(tenant)
     # A caller's transaction keeps each lock to its end, so it takes them all before any change.
-    locked = (tables[Conversation], tables[Schedule], tables[Run])
+    locked = (tables[Conversation], tables[Schedule], tables[Run], tables[Memory])
     with holding(*locked) if connection.in_atomic_block else nullcontext():
         return _delete(tables)
 

@@ -14,6 +14,7 @@ from agents_app.engine.changes import Change
 from agents_app.engine.kinds import Failure
 from agents_app.engine.lease import Interrupted, Lease
 from agents_app.llm.tokens import ModelMessage
+from agents_app.memory import tools as memory_tools
 from agents_app.models import Cause, Status, ToolCall
 from agents_app.usage import limits, recording
 
@@ -61,6 +62,8 @@ class Loop:
     def _set_up(self) -> None:
         self.setup = setup = set_up(self.lease)
         self.window = Window(self.lease, setup)
+        if names := memory_tools.among(setup.tools):
+            setup.history.recall(names, self.window.memory_budget)
         self.gate = Gate(
             self.lease,
             setup.config,

@@ -70,6 +70,7 @@ def populate(user, tenant, agent):
         add(model, run=flow, **blanks(model))
     for model in (models.Compaction, models.StateHold):
         add(model, conversation=chat, **blanks(model))
+    add(models.Memory, text=word, **whose)
     add(models.HandOver, conversation=chat, reason=word)
     add(models.Schedule, conversation=chat, action="prompt", prompt=word, next_at=now, **whose)
     decision = {"hook": "guard_input", "subject": "message", "outcome": "refused", "reason": word}

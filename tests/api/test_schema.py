@@ -31,7 +31,7 @@ def test_the_hosts_own_schema_leaves_these_routes_out():
 
 def test_the_root_links_to_working_routes(api):
     links = api.get("").json()
-    lists = {"agents", "approvals", "conversations", "incidents", "runs"}
+    lists = {"agents", "approvals", "conversations", "incidents", "memories", "runs"}
     lists |= {"mcp-servers", "oauth-grants", "schedules", "skills", "usage", "workflows"}
     assert api.get(links.pop("hand-overs")).status_code == 403  # it is for staff
     assert set(links) == {*lists, "schema", "docs"}

@@ -10,7 +10,7 @@ from django.contrib.auth.models import Group, Permission
 from django.test.client import MULTIPART_CONTENT
 from django.urls import resolve, reverse
 
-from agents_app.models import Approval, Attachment, Incident, McpServer, Run
+from agents_app.models import Approval, Attachment, Incident, McpServer, Memory, Run
 from agents_app.services import attachments, mcp_servers, schedules, turns, workflows
 from agents_app.testing import ScriptedModel, run_until_idle
 from skills_app import library
@@ -44,6 +44,9 @@ OWNED = {
     "GET conversations/{conversation}/files/{file}/": 200,
     "POST conversations/{conversation}/regenerate/": 202,
     "GET incidents/{incident}/": 200,
+    "GET memories/{memory}/": 200,
+    "PATCH memories/{memory}/": 200,
+    "DELETE memories/{memory}/": 204,
     "GET runs/{run}/": 200,
     "GET runs/{run}/events/": 200,
     "POST runs/{run}/cancel/": 200,
@@ -98,6 +101,7 @@ BODIES = {
     "POST chat/helper": {"id": "third", "messages": [user_message("Hi")]},
     "POST conversations/": {"agent": "helper", "title": "New"},
     "POST mcp-servers/": SERVER,
+    "PATCH memories/{memory}/": {"text": "New"},
     "POST runs/": WHERE | {"input": "Hi"},
     "POST schedules/": WHERE | {"input": "Hi", "delay": 600},
     "POST tickets/": WHERE,
@@ -108,8 +112,9 @@ LISTS = {
     f"GET {name}/": 200
     for name in ("agents", "approvals", "conversations", "incidents", "runs", "schedules", "skills")
 }
-LISTS["GET usage/"] = 200
+LISTS["GET usage/"] = LISTS["GET memories/"] = 200
 API = {"GET ": 200, "GET schema/": 200} | LISTS | OF_THE_AGENT | OWNED | WORKFLOWS | SERVERS
+API["GET memories/export/"] = 200  # tests/memory has what it holds.
 TENANT_LISTS = LISTS.keys() - {"GET skills/"} | {"GET workflows/"}
 NAMING_A_TENANT = {
     *OF_THE_AGENT,
@@ -181,6 +186,7 @@ def ids(owner, agent, settings, monkeypatch, tenant, request):
         "file": StoredFile.objects.create(scope=run.conversation_id, path="a", size=0).id,
         "grant": granted(owner)[0].id,
         "incident": Incident.objects.create(run=run, cause="stall").id,
+        "memory": Memory.objects.create(owner=owner, agent=agent, tenant=tenant, text="Private").id,
         "run": run.id,
         "schedule": schedules.schedule(
             owner, "helper", "Private plan", every=600, tenant=tenant

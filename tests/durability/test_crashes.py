@@ -99,6 +99,24 @@ def test_a_kill_during_tools_repeats_only_those_that_are_safe_to(cluster, script
     assert cluster.sql("SELECT count(*) FROM shop_effect WHERE key = %s", atomic_key) == [(1,)]
 
 
+def test_a_kill_as_a_memory_is_saved_keeps_one_and_the_start_of_the_request(cluster, script):
+    cluster.workers(2)
+    chat, fact = cluster.chat(agent="keeper"), str(cluster.gate)
+    calls = [Call("save_memory", text=fact)] * 2
+    question = script.question(calls, STORY)
+    request = chat.send_message(question)
+    wait_until(cluster.gate.with_suffix(".started").exists)
+    cluster.holder(request).kill()
+    cluster.gate.touch()
+
+    assert_told_once(chat, request)
+    statuses = sorted(part["output"]["status"] for part in tool_parts(chat.messages[1]))
+    assert statuses == ["already known", "saved"]
+    assert cluster.sql("SELECT count(*) FROM agents_app_memory WHERE text = %s", fact) == [(1,)]
+    first, second = script.requests[question]
+    assert second[: len(first)] == first
+
+
 def test_a_deploy_hands_the_answer_over_and_spends_no_attempt(cluster, script):
     cluster.workers(2)
     chat, (question, _go) = cluster.chat(), script.held()

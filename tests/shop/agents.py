@@ -75,6 +75,18 @@ class Discreet(Agent):
         return re.sub(r"\d(?: ?\d){15}", "[card]", text)
 
 
+class Keeper(Agent):
+    """Blocks after a memory is written and before it commits, until a file exists."""
+
+    slug = "keeper"
+    remembers = True
+
+    def after_tool(self, call, result, ctx):
+        if (until := call.arguments.get("text", "")).startswith("/"):
+            Path(f"{until}.started").touch()
+            wait_for(until)
+
+
 class Teller(Agent):
     slug = "teller"
     tools = [record, record_then_block, record_atomically_then_block, reserve, whoami]

@@ -95,7 +95,7 @@ class CompactionJob:
 
     def _context(self, exchanges: list[Exchange]) -> CompactContext:
         window, history = self._window, self._setup.history
-        preamble = window.size([])
+        preamble = window.size(history.notes.opening)
         return CompactContext(
             count_tokens=window.count,
             budget=int(max(0, window.threshold - preamble)),
@@ -124,6 +124,7 @@ class CompactionJob:
         )
         before = history.messages(exchanges)
         after = around(exchanges[:start], text, [*pinned, *exchanges[end:]])
+        after = [*history.notes.opening, *after]
         if estimate(after) >= estimate(before):
             return None
         # A pinned exchange may be older than the earlier cut, which must not move back.

@@ -1,6 +1,8 @@
 """The part of a conversation that its model is shown: a summary, and what that leaves."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -10,6 +12,8 @@ from agents_app.agents.compaction import Exchange, Point
 from agents_app.db import sql
 from agents_app.files.outputs import files_in
 from agents_app.llm.tokens import Allowed, ModelMessage
+from agents_app.memory.recall import Notes, Recall
+from agents_app.memory.store import Store
 from agents_app.models import Compaction, Message
 from agents_app.sender import Sender
 from agents_app.turns import posts
@@ -51,7 +55,10 @@ class History:
     def __init__(self, run: Any) -> None:
         """``run`` is from ``load_run``."""
         self.repaired: list[str] = []
+        self._run = run
         self._conversation_id = run.conversation_id
+        self._recall: Recall | None = None
+        self._notes: tuple[Compaction | None, Notes] | None = None
         self._rendered: dict[View, list[Exchange]] = {}
         self._own_results: dict[View, dict[str, prompt.Content]] = {}
         self._own_with_files: list[Part] = []
@@ -71,6 +78,49 @@ class History:
                 note = [{"type": "text", "text": posts.HANDED_BACK}]
                 self._stored.append(StoredMessage(self.position - 1, "user", note))
         self._dates = self._load_dates(run) if registry.describe(run.agent).tell_date else {}
+
+    def recall(self, tools: Collection[str], budget: int) -> None:
+        """Show the model its memories of the user, as they are now."""
+        self._recall = recall = Recall(Store.of(self._run), budget, tools)
+        self._stored = [
+            message._replace(
+                parts=recall.current(message.parts),
+                replaced_calls=recall.current(message.replaced_calls or ()),
+            )
+            for message in self._stored
+        ]
+
+    @property
+    def notes(self) -> Notes:
+        """The memories are in no exchange, so no summary keeps one that is deleted later."""
+        if self._recall is None:
+            return Notes([], {})
+        if self._notes is None or self._notes[0] is not self.compaction:
+            if self._notes:
+                self._recall.reload()  # The summary may replace calls that have just saved some.
+            asked = {} if self._run.parent_id else self._times_asked()
+            start = min(asked.values(), default=self._run.created_at)
+            start = self.compaction.created_at if self.compaction else start
+            self._notes = self.compaction, self._recall.notes(start, asked)
+        return self._notes[1]
+
+    def _times_asked(self) -> dict[int, datetime]:
+        questions = Message.objects.filter(
+            conversation=self._conversation_id,
+            role="user",
+            superseded=False,
+            position__range=(self.cut[0], self.position),
+        )
+        return dict(questions.values_list("position", "created_at"))
+
+    def _with_notes(self, exchanges: Iterable[Exchange]) -> list[Exchange]:
+        before = self.notes.before
+        return [
+            replace(each, messages=[*before[each.point[0]], *each.messages])
+            if each.point[0] in before
+            else each
+            for each in exchanges
+        ]
 
     def _load_dates(self, run: Any) -> dict[int, Part]:
         """By position. They come from stored facts, so that no later request differs in them."""
@@ -125,6 +175,8 @@ class History:
     def exchanges(self, answer: PartialAnswer, view: View) -> list[Exchange]:
         """Without the summary. The stored messages are rendered once for each view."""
         parts = revealed(answer.parts, answer.replays)
+        if self._recall:  # A regenerated answer starts with calls that may be old by now.
+            parts = [*self._recall.current(parts[: answer.carried]), *parts[answer.carried :]]
         if (calls := _with_files(parts)) != self._own_with_files:
             self._own_with_files, self._rendered = calls, {}  # newer files get the room first
         if view not in self._rendered:
@@ -147,17 +199,19 @@ class History:
         return sum(list(exchange.point) in self.compaction.head for exchange in exchanges)
 
     def messages(self, exchanges: Sequence[Exchange]) -> list[ModelMessage]:
+        opening, exchanges = self.notes.opening, self._with_notes(exchanges)
         if self.compaction is None:
-            return flatten(exchanges)
+            return [*opening, *flatten(exchanges)]
         head = self.head_length(exchanges)
-        return around(exchanges[:head], self.compaction.summary, exchanges[head:])
+        return [*opening, *around(exchanges[:head], self.compaction.summary, exchanges[head:])]
 
     def without_oldest(self, exchanges: Sequence[Exchange], count: int) -> list[ModelMessage]:
         """For one request, when no summary can be had. The question and the last exchange stay."""
         count = min(count, len(exchanges) - 1)
         question = [exchange for exchange in exchanges[:count] if exchange.point == self.question]
         note = f"{self.compaction.summary}\n" if self.compaction else ""
-        return around([], note + prompt.LEFT_OUT, [*question, *exchanges[count:]])
+        rest = self._with_notes([*question, *exchanges[count:]])
+        return [*self.notes.opening, *around([], note + prompt.LEFT_OUT, rest)]
 
     def _render(self, view: View) -> None:
         reading = partial(Reader, self._conversation_id, chars=view.allowed.document)

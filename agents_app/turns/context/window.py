@@ -33,6 +33,7 @@ MAX_OVERFLOWS = 4  # for one step
 MAX_HALVINGS = 8
 GUESS = 0.8  # of a request that was refused
 SMALLEST_WINDOW = 1000
+MEMORY_SHARE = 0.25  # of a small window
 
 
 class Overrun(Enum):
@@ -75,6 +76,10 @@ class Window:
     @property
     def threshold(self) -> float:
         return min(self._setup.agent.compact_after or conf.COMPACT_AFTER, self.room)
+
+    @property
+    def memory_budget(self) -> int:
+        return int(min(conf.MEMORY_TOKENS, MEMORY_SHARE * self.threshold))
 
     def _room(self, *guesses: int) -> float:
         # An agent's own window is that of its main model.

@@ -48,6 +48,30 @@ export class Api {
     return page.results[0];
   }
 
+  /** All that the agent has. */
+  async memories(agent) {
+    const found = [];
+    let query = new URLSearchParams({ agent, tenant: this.tenant, limit: 200 });
+    while (query) {
+      const { results, next } = await this.#call("GET", `memories/?${query}`);
+      found.push(...results);
+      query = next && new URL(next, location).searchParams;
+    }
+    return found;
+  }
+
+  memoriesExportUrl(agent) {
+    return `${this.url}memories/export/?${new URLSearchParams({ agent, tenant: this.tenant })}`;
+  }
+
+  editMemory(id, text) {
+    return this.#call("PATCH", `memories/${id}/`, { text });
+  }
+
+  removeMemory(id) {
+    return this.#call("DELETE", `memories/${id}/`);
+  }
+
   attach({ agent, name }, file) {
     const form = new FormData();
     form.set("agent", agent);

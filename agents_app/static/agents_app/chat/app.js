@@ -7,6 +7,7 @@ import { newId, setText } from "./dom.js";
 import { nameOf, textOf } from "./partial-answer.js";
 import { Host } from "./host.js";
 import { showAuthorisations } from "./mcp-notice.js";
+import { Memories } from "./memories.js";
 import { cutNote, MessageList } from "./messages.js";
 import { Outbox } from "./outbox.js";
 import { Scroller } from "./scroller.js";
@@ -74,6 +75,11 @@ export class App {
       changed: () => this.#renderSoon(),
     });
     ui.refs.picker?.addEventListener("change", () => this.composer.tray.retarget());
+    ui.refs.picker?.addEventListener("change", () => this.#renderHeader());
+    if (ui.refs.openMemories) {
+      const memories = new Memories(ui, this.api);
+      ui.refs.openMemories.onclick = () => memories.open(this.#targetAgent);
+    }
     ui.refs.clear.onclick = () => ask(ui, ui.refs.clearDialog, () => this.#clear());
     ui.refs.older.onclick = () => this.#showOlder().catch((error) => ui.notify(error.message));
     addEventListener("beforeunload", (event) => {
@@ -137,6 +143,10 @@ export class App {
   get #target() {
     if (this.conversation) return this.conversation;
     return { agent: new FormData(this.ui.refs.picker).get("agent"), name: this.#nextName };
+  }
+
+  get #targetAgent() {
+    return this.config.agents.find(({ slug }) => slug === this.#target.agent);
   }
 
   #navigate(conversation) {
@@ -341,6 +351,7 @@ export class App {
     setText(ui.refs.title, (byAgent ? agent?.name : title) || ui.text("newChat"));
     setText(ui.refs.agentName, agent?.name ?? "");
     ui.refs.agentName.hidden = !agent || byAgent;
+    if (ui.refs.openMemories) ui.refs.openMemories.hidden = !this.#targetAgent?.remembers;
     if (ui.refs.demo) ui.refs.demo.hidden = this.config.ownModels.includes(agent?.slug);
     const tabTitle = title ? `${title} · ${this.siteTitle}` : this.siteTitle;
     if (this.ownsPage && document.title !== tabTitle) document.title = tabTitle;

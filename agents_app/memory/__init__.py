@@ -1,0 +1,1 @@
+"""Facts that an agent keeps about a user between conversations."""
