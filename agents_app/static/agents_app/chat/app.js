@@ -6,6 +6,7 @@ import { CANCEL, DECISION } from "./deliveries.js";
 import { newId, setText } from "./dom.js";
 import { nameOf, textOf } from "./partial-answer.js";
 import { Host } from "./host.js";
+import { Match } from "./match.js";
 import { showAuthorisations } from "./mcp-notice.js";
 import { Memories } from "./memories.js";
 import { cutNote, MessageList } from "./messages.js";
@@ -66,8 +67,12 @@ export class App {
       summary: (id) => this.#summary(id),
       surfaced: (part) => this.session.transcript.surfaced(part),
     });
+    this.match = new Match(this, () => this.#showOlder());
     this.sidebar = new Sidebar(ui, this.api, scope.urlOf, {
-      navigate: (conversation) => this.#navigate(conversation),
+      navigate: (conversation) => {
+        this.#navigate(conversation);
+        this.match.seek(conversation);
+      },
       deleted: (gone) => {
         this.unsent.discard(keyOf(gone));
         if (keyOf(gone) === this.#key) this.#navigate(null);
@@ -331,6 +336,7 @@ export class App {
     this.#renderHeader();
     this.#announceActivity(activity);
     this.#announceRequests(transcript?.requests ?? []);
+    this.match.attend();
   }
 
   /** The key of the text about what has not reached the server, if anything. */
