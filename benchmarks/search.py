@@ -10,6 +10,7 @@ import argparse
 import json
 import os
 import random
+import secrets
 import statistics
 import sys
 import tempfile
@@ -20,9 +21,11 @@ from pathlib import Path
 from typing import Any
 
 import django
+import psutil
 from django.db import connection, models
+from django.db.migrations.state import ModelState, ProjectState
 
-from benchmarks.stack import Postgres
+from benchmarks.stack import Postgres, Redis
 
 MAX_GROWTH, FAST_MS = 3, 50
 VOCABULARY, TOPICS, TOPIC_WORDS = 200_000, 2000, 40
@@ -31,27 +34,42 @@ LETTERS = "e" * 12 + "t" * 9 + "aoin" * 7 + "shr" * 6 + "dl" * 4 + "uc" * 3 + "m
 
 def make_table() -> Any:
     """A table like that of a collection's passages, with nothing else around it."""
-    from django.db.migrations.state import ModelState, ProjectState
-
-    from agents_app.db.text_index import AddTextIndex
     from agents_app.models.search import Searchable
 
     indexes = [models.Index(fields=["collection", "lot"], name="sample_lot")]
     meta = type("Meta", (), {"app_label": "agents_app", "indexes": indexes})
     fields = {"collection": models.IntegerField(), "text": models.TextField()}
     model = type("Sample", (Searchable,), {"__module__": __name__, "Meta": meta, **fields})
-    state = ProjectState()
-    state.add_model(ModelState.from_model(model))
     with connection.schema_editor() as editor:
         editor.create_model(model)
-        AddTextIndex("sample").database_forwards("agents_app", editor, state, state)
+    set_index(model, present=True)
     return model
+
+
+def set_index(model: Any, *, present: bool) -> None:
+    from agents_app.db.text_index import AddTextIndex
+
+    state, operation = ProjectState(), AddTextIndex("sample")
+    state.add_model(ModelState.from_model(model))
+    change = operation.database_forwards if present else operation.database_backwards
+    with connection.schema_editor() as editor:
+        change("agents_app", editor, state, state)
+
+
+def processor_seconds() -> float:
+    """Of this process and its PostgreSQL session. A busy machine moves it less than the clock."""
+    if connection.vendor == "sqlite":
+        return time.process_time()
+    used = psutil.Process(connection.connection.info.backend_pid).cpu_times()
+    return time.process_time() + used.user + used.system
 
 
 def store(model: Any, collection: int, texts: list[str]) -> list[int]:
     from agents_app.search import embeddings, terms
 
-    rows = [model(collection=collection, text=text, **terms.columns(text)) for text in texts]
+    rows = [
+        model(collection=collection, text=text, **terms.columns(text, collection)) for text in texts
+    ]
     for start in range(0, len(rows) if embeddings.model_name() else 0, embeddings.BATCH):
         vectors = embeddings.columns(texts[start : start + embeddings.BATCH])
         for row, columns in zip(rows[start:], vectors, strict=False):
@@ -70,7 +88,7 @@ def quality(model: Any, options: argparse.Namespace) -> bool:
         pks = store(model, number, [passage["context"] for passage in passages])
         rows = model.objects.filter(collection=number)
         right = [
-            [match.pk for match in ranking.search(rows, question["question"], 1)] == [pk]
+            [match.pk for match in ranking.search(rows, question["question"], 1, [number])] == [pk]
             for pk, passage in zip(pks, passages, strict=True)
             for question in passage["qas"]
         ]
@@ -108,28 +126,29 @@ def speed(model: Any, options: argparse.Namespace) -> bool:
     language, rows, medians = Language(), model.objects.filter(collection=0), []
     texts: dict[int, str] = {}
     for size in (options.passages // 10, options.passages):
+        set_index(model, present=False)  # Building it afterwards is quicker.
         while len(texts) < size:
             batch = [language.passage() for _ in range(min(1000, size - len(texts)))]
             texts.update(zip(store(model, 0, batch), batch, strict=True))
+        set_index(model, present=True)
         with connection.cursor() as cursor:
             cursor.execute("ANALYZE")
         asked = list(islice(texts, 0, None, max(size // 200, 1)))
         frequent = [" ".join(language.random.sample(language.words[:50], 3)) for _ in asked]
         kinds = {"questions": [language.question(texts[pk]) for pk in asked], "common": frequent}
         for kind, queries in kinds.items():
-            times, right = [], 0
+            times, right, before = [], 0, processor_seconds()
             for pk, query in zip(asked, queries, strict=True):
                 started = time.perf_counter()
-                found = ranking.search(rows, query, 5)
+                found = ranking.search(rows, query, 5, [0])
                 times.append((time.perf_counter() - started) * 1000)
                 right += found[0].pk == pk
             medians.append(statistics.median(times))
             slow = statistics.quantiles(times, n=20)[-1]
             share = f", {right / len(asked):.0%} first" if kind == "questions" else ""
-            print(
-                f"{size:,} {kind}: median {medians[-1]:.1f} ms, p95 {slow:.1f} ms{share}",
-                flush=True,
-            )
+            used = (processor_seconds() - before) * 1000 / len(asked)
+            figures = f"median {medians[-1]:.1f} ms, p95 {slow:.1f} ms, processor {used:.1f} ms"
+            print(f"{size:,} {kind}: {figures}{share}", flush=True)
     pairs = zip(medians[:2], medians[2:], strict=True)
     return all(large <= max(MAX_GROWTH * small, FAST_MS) for small, large in pairs)
 
@@ -154,6 +173,8 @@ def main() -> None:
         os.environ |= {"DJANGO_SETTINGS_MODULE": "agentsite.settings", "AGENTS_DATA_DIR": folder}
         if not options.sqlite:
             os.environ["DATABASE_URL"] = stack.enter_context(Postgres()).url()
+            os.environ["REDIS_URL"] = stack.enter_context(Redis()).url
+            os.environ |= {"SECRET_KEY": secrets.token_urlsafe(50), "ALLOWED_HOSTS": "localhost"}
         django.setup()
         met = options.measure(make_table(), options)
         connection.close()

@@ -4,12 +4,12 @@ The column holds finished terms, so neither database parses a language. SQLite d
 triggers when Django rebuilds it, so a migration that does so must end with ``AddTextIndex`` again.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from django.db import connection, router
 from django.db.migrations.operations.base import Operation
-from django.db.models import BooleanField, F, Func
+from django.db.models import BooleanField, F, Func, QuerySet
 
 # Its stated cost keeps the planner from calling it for every row when the index would do.
 POSTGRESQL = (
@@ -19,6 +19,8 @@ POSTGRESQL = (
     # Every search reads the whole list of pending entries, so it is kept short.
     """CREATE INDEX IF NOT EXISTS {table}_terms ON {table} USING gin ({table}_lexemes(terms))
     WITH (gin_pending_list_limit = 256) WHERE terms IS NOT NULL""",
+    # ANALYZE would spend seconds on statistics, and the planner uses none of a partial index.
+    "ALTER INDEX {table}_terms ALTER COLUMN 1 SET STATISTICS 0",
 )
 POSTGRESQL_RESET = (
     """CREATE OR REPLACE FUNCTION {table}_reset() RETURNS trigger LANGUAGE plpgsql
@@ -93,11 +95,44 @@ class AddTextIndex(Operation):
                 editor.execute(statement.format(**names), None)
 
 
-def query_for(terms: Collection[str], prefixes: Collection[str] = ()) -> str:
+def query_for(
+    terms: Collection[str], prefixes: Collection[str] = (), one_of: Collection[str] = ()
+) -> str:
     """In the database's syntax. No term has a quote or a backslash."""
+    sqlite = connection.vendor == "sqlite"
+    quote, star, both, either = ('"', "*", " AND ", " OR ") if sqlite else ("'", ":*", " & ", " | ")
+    parts = [quote + term + quote for term in terms]
+    parts += [quote + prefix + quote + star for prefix in prefixes]
+    if one_of:
+        parts.append(f"({either.join(quote + term + quote for term in one_of)})")
+    return both.join(parts)
+
+
+def keys_matching(rows: QuerySet[Any], queries: Sequence[str], limit: int) -> list[list[int]]:
+    """For each query, the keys of up to ``limit`` of these rows. It is one statement."""
+    found: list[list[int]] = [[] for _query in queries]
+    if not queries:
+        return found
+    table, blank = rows.model._meta.db_table, HasTerms(["\0"])
     if connection.vendor == "sqlite":
-        return " AND ".join([*(f'"{t}"' for t in terms), *(f'"{p}"*' for p in prefixes)])
-    return " & ".join([*(f"'{t}'" for t in terms), *(f"'{p}':*" for p in prefixes)])
+        sql, params = rows.filter(blank).values_list("pk")[:limit].query.sql_with_params()
+    else:
+        # The index's answer stands in for the table. Left to choose, a planner that has not seen
+        # a new collection yet would take it for a single row, and test each row for each query.
+        sql, params = rows.values_list("pk")[:limit].query.sql_with_params()
+        matching = f"SELECT * FROM {table} WHERE {_matches(table, 'terms')} OFFSET 0"  # noqa: S608
+        sql, params = f"WITH {table} AS ({matching}) {sql}", (blank.text, *params)
+    selects = (f"SELECT {n}, found.* FROM ({sql}) found" for n in range(len(queries)))  # noqa: S608
+    values = [query if param == blank.text else param for query in queries for param in params]
+    with connection.cursor() as cursor:
+        cursor.execute(" UNION ALL ".join(selects), values)
+        for number, pk in cursor.fetchall():
+            found[number].append(pk)
+    return found
+
+
+def _matches(table: str, column: str) -> str:
+    return f"({column} IS NOT NULL AND {table}_lexemes({column}) @@ %s::tsquery)"
 
 
 class HasTerms(Func):
@@ -116,5 +151,5 @@ class HasTerms(Func):
         if connection.vendor == "sqlite":
             sql = f"{pk} IN (SELECT rowid FROM {table}_terms WHERE {table}_terms MATCH %s)"  # noqa: S608
         else:
-            sql = f"({terms} IS NOT NULL AND {table}_lexemes({terms}) @@ %s::tsquery)"
+            sql = _matches(table, terms)
         return sql, [self.text]

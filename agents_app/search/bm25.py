@@ -8,13 +8,12 @@ rare one. The rows with the most weight of rare terms are then read and scored i
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
-from django.db import connection
 from django.db.models import QuerySet
 
-from agents_app.db.text_index import HasTerms, query_for
+from agents_app.db.text_index import keys_matching, query_for
 
 from . import terms
 
@@ -31,11 +30,18 @@ class Row(NamedTuple):
     counts: Counter[str]  # of the query's terms
 
 
-def rank(rows: QuerySet[Any], query: str, limit: int) -> list[tuple[int, float]]:
+def rank(
+    rows: QuerySet[Any], query: str, limit: int, scopes: Collection[int]
+) -> list[tuple[int, float]]:
     """The keys and scores of the best rows, best first."""
     if not (wanted := terms.of_query(query)):
         return []
     rows = rows.order_by()
+
+    def having(groups: list[list[str]], most: int) -> list[list[int]]:
+        within = [terms.of_scope(scope) for scope in scopes]
+        return keys_matching(rows, [query_for(group, one_of=within) for group in groups], most)
+
     sample = list(rows.order_by("lot").values_list("pk", "length", "terms", "lot")[: SAMPLE + 1])
     if not sample:
         return []
@@ -47,7 +53,7 @@ def rank(rows: QuerySet[Any], query: str, limit: int) -> list[tuple[int, float]]
     if total > SAMPLE:
         total = max(total, SAMPLE * terms.LOTS / (sample[-1][-1] + 1))
         frequency = {term: count * total / len(read) for term, count in frequency.items()}
-        chosen = _candidates(rows, wanted, frequency, total, max(CANDIDATES, limit)) - set(read)
+        chosen = _candidates(having, wanted, frequency, total, max(CANDIDATES, limit)) - set(read)
         read |= _counted(rows.filter(pk__in=chosen).values_list("pk", "length", "terms"), wanted)
 
     weights = {term: _rarity(count, total) for term, count in frequency.items()}
@@ -71,7 +77,7 @@ def _rarity(count: float, total: float) -> float:
 
 
 def _candidates(
-    rows: QuerySet[Any],
+    having: Callable[[list[list[str]], int], list[list[int]]],
     wanted: dict[str, bool],
     frequency: dict[str, float],
     total: float,
@@ -87,7 +93,7 @@ def _candidates(
     weight: dict[int, float] = defaultdict(float)
     matching = set()
     common = by_rarity[len(rare) :]
-    for term, pks in zip(rare, _having(rows, [[t] for t in rare], MAX_ROWS_OF_A_TERM), strict=True):
+    for term, pks in zip(rare, having([[t] for t in rare], MAX_ROWS_OF_A_TERM), strict=True):
         frequency[term] = len(pks)
         rarity = _rarity(len(pks), total)
         for pk in pks:
@@ -104,21 +110,5 @@ def _candidates(
     groups = [common[:size] for size in sizes]
     if len(chosen) < count:
         groups += [[term] for term in common[:2]]
-    together = dict.fromkeys(pk for pks in _having(rows, groups, count) for pk in pks)
+    together = dict.fromkeys(pk for pks in having(groups, count) for pk in pks)
     return chosen | set(list(together)[:count])
-
-
-def _having(rows: QuerySet[Any], groups: list[list[str]], limit: int) -> list[list[int]]:
-    """For each group, some of the rows that have all its terms. One query, compiled once."""
-    found: list[list[int]] = [[] for _group in groups]
-    if not groups:
-        return found
-    blank = HasTerms(["\0"])
-    sql, params = rows.filter(blank).values_list("pk")[:limit].query.sql_with_params()
-    selects = (f"SELECT {n}, found.* FROM ({sql}) found" for n in range(len(groups)))  # noqa: S608
-    values = [query_for(group) if p == blank.text else p for group in groups for p in params]
-    with connection.cursor() as cursor:
-        cursor.execute(" UNION ALL ".join(selects), values)
-        for number, pk in cursor.fetchall():
-            found[number].append(pk)
-    return found

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,12 +29,17 @@ class Match:
     by_meaning: bool
 
 
-def search(rows: QuerySet[Any], query: str, limit: int) -> list[Match]:
-    """The best of these ``Searchable`` rows, best first. No other row affects the result."""
+def search(
+    rows: QuerySet[Any], query: str, limit: int, scopes: Collection[int] = ()
+) -> list[Match]:
+    """The best of these ``Searchable`` rows, best first. No other row affects the result.
+
+    ``scopes`` are those that the rows were indexed under. They only make the search faster.
+    """
     if not query.strip() or limit < 1:
         return []
     depth = max(DEPTH, limit)
-    by_words = bm25.rank(rows, query, depth)
+    by_words = bm25.rank(rows, query, depth, scopes)
     by_meaning = _by_meaning(rows, query, depth) if embeddings.model_name() else {}
     if not by_meaning:
         return [Match(pk, score, True, False) for pk, score in by_words[:limit]]

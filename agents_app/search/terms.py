@@ -29,11 +29,19 @@ Term = tuple[str, bool]
 """A term, and whether sharing it is enough for a match. The others only help to rank."""
 
 
-def columns(text: str) -> dict[str, Any]:
-    """The values that make a ``Searchable`` row findable by this text."""
+def columns(text: str, scope: int = 0) -> dict[str, Any]:
+    """The values that make a ``Searchable`` row findable by this text.
+
+    ``scope`` is the key of its collection, by which the index passes over other collections' rows.
+    """
     found = [term for word in _words(text) for term, _enough in _terms(word)]
     stored = joined(found)
-    return {"terms": stored, "length": len(found), "lot": zlib.crc32(stored.encode()) % LOTS}
+    lot = zlib.crc32(stored.encode()) % LOTS
+    return {"terms": f"{of_scope(scope)} {stored}".strip(), "length": len(found), "lot": lot}
+
+
+def of_scope(scope: int) -> str:
+    return f"__{scope}"
 
 
 def of_query(text: str) -> dict[str, bool]:

@@ -13,11 +13,13 @@ class Shelf:
         self.rows = model.objects
 
     def add(self, *texts, tenant=""):
-        rows = [self.rows.model(text=t, tenant=tenant, **terms.columns(t)) for t in texts]
+        rows = [
+            self.rows.model(text=t, tenant=tenant, **terms.columns(t, len(tenant))) for t in texts
+        ]
         self.rows.bulk_create(rows)
 
     def matches(self, query, limit=5):
-        return ranking.search(self.rows.filter(tenant=""), query, limit)
+        return ranking.search(self.rows.filter(tenant=""), query, limit, [0, 99])
 
     def search(self, query, limit=5):
         return [self.rows.get(pk=match.pk).text for match in self.matches(query, limit)]
