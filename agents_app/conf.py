@@ -65,7 +65,7 @@ class Settings:
 
     # Attached files
     FILE_STORAGE: str = ""
-    FILE_KINDS: Sequence[str] = ("image", "pdf", "text")
+    FILE_KINDS: Sequence[str] = ("image", "pdf", "text", "document")
     MAX_FILE_BYTES: int = 20_000_000
     MAX_FILES_PER_MESSAGE: int = 10
     MAX_FILE_BYTES_PER_USER: int = 2_000_000_000

@@ -63,6 +63,12 @@ class AttachmentSerializer(Shape):
     media_type = serializers.CharField()
     size = serializers.IntegerField()
     url = serializers.SerializerMethodField(help_text=gettext_lazy("The path of its bytes."))
+    unread = serializers.SerializerMethodField(
+        help_text=gettext_lazy("Sentences that say what of the file could not be read.")
+    )
+
+    def get_unread(self, attachment: Attachment) -> list[str]:
+        return attachment.unread or []
 
     def get_url(self, attachment: Attachment) -> str:
         return attachments.url_of(attachment)
@@ -77,7 +83,7 @@ class Attachments(ViewSet):
 
     @documented(request=NewAttachmentSerializer, responses={201: AttachmentSerializer})
     def create(self, request: Request) -> Response:
-        """Upload an image, a PDF or a text file, to send in a message within a day."""
+        """Upload an image, a document or a text file, to send in a message within a day."""
         body = validated(NewAttachmentSerializer, request.data)
         opened = conversations.open_conversation(
             request.user, body["agent"], body["conversation"], body["tenant"], only_public=True

@@ -38,12 +38,14 @@ def part_for(attachment: Attachment) -> dict[str, Any]:
         url = url_of(attachment)
     except NoReverseMatch:  # the project does not serve the API
         url = ""
+    details = {"id": str(attachment.id), "size": attachment.size}
+    unread = {"unread": attachment.unread} if attachment.unread else {}
     return {
         "type": "file",
         "url": url,
         "mediaType": attachment.media_type,
         "filename": attachment.filename,
-        "providerMetadata": {"agents": {"id": str(attachment.id), "size": attachment.size}},
+        "providerMetadata": {"agents": details | unread},
     }
 
 
@@ -59,25 +61,31 @@ def store(
 
     ``guard`` is given a text and what it is, and returns what to keep of it.
     """
-    from . import formats  # late, as it loads Pillow
+    from . import formats, pictures, reading  # late, as most turns have no file
 
     check_size(len(data))
     name = plain_name(filename)
     try:
-        media_type, text = formats.examine(name, data)
+        found = formats.examine(name, data)
     except (InvalidInput, TooLarge):
         if not (from_tool and data):
             raise
-        media_type, text = Attachment.UNREADABLE, ""  # the user can still download it
+        found = reading.Document(Attachment.UNREADABLE)  # the user can still download it
+    media_type, text, unread = found.media_type, found.text, found.unread
+    scans = found.scans[: pictures.MAX_PAGES] if "image" in conf.FILE_KINDS else []
     if guard:
         name = plain_name(guard(name, "filename"))
         # The bytes would still hold what the guard took out, or what it was not shown.
-        if (kept := guard(text, "file")) != text or text.endswith(formats.CUT_SHORT):
+        if (kept := guard(text, "file")) != text or found.has_unread_text:
             if not kept.strip():
                 raise InvalidInput(_("“%s” is empty.") % name, field="file")
-            if media_type == Attachment.PDF:
+            if media_type != Attachment.TEXT:
                 name = plain_name(f"{name}.txt")
             media_type, text, data = Attachment.TEXT, kept, kept.encode()
+            scans = []
+    if scans:
+        shown = _("A model that takes images is shown these pages as pictures: %s.")
+        unread = [*unread, shown % reading.listed(scans)]
     # No other storage would give the file up if an atomic tool's transaction rolled back.
     atomic = from_tool and in_transaction(connections[DEFAULT_DB_ALIAS])
     # The row comes first, so that the sweep knows of every file whatever happens next.
@@ -88,6 +96,8 @@ def store(
             media_type=media_type,
             size=len(data),
             text=text,
+            unread=unread or None,
+            scans=scans or None,
             stored_in=DATABASE if atomic else current_storage(),
         )
     except IntegrityError:

@@ -19,6 +19,7 @@ from agents_app import idempotency
 from agents_app.cleaning import clean_text
 from agents_app.conf import conf
 from agents_app.errors import InvalidInput, TooLarge
+from agents_app.files.parsers.html import from_html
 
 from . import mail_headers as headers
 from . import mail_text
@@ -192,7 +193,7 @@ def _is_body(part: Message) -> bool:
 def _body(part: Message) -> str:
     text = re.sub(r"\r\n?", "\n", _text_of(part))
     if part.get_content_type() == "text/html":
-        return mail_text.from_html(text)
+        return from_html(text)
     if _parameter(part, "format") == "flowed":
         return mail_text.unflowed(text, delete_space=_parameter(part, "delsp") == "yes")
     return text

@@ -14,7 +14,7 @@ from agents_app import clock
 from agents_app.conf import conf
 
 from .conversations import Conversation
-from .fields import CleanTextField
+from .fields import CleanTextField, JSONTextField
 
 
 class FileContent(models.Model):
@@ -84,6 +84,9 @@ class Attachment(models.Model):
     # Empty if it was stored before rows said where, until the sweep has looked at it.
     stored_in = models.CharField(max_length=255, default="", db_default="", editable=False)
     text = CleanTextField(_("text"), blank=True)
+    # Sentences that say what of it was not read, and the numbers of a PDF's scanned pages.
+    unread = JSONTextField(null=True, blank=True, editable=False)
+    scans = JSONTextField(null=True, blank=True, editable=False)
     # Of a file that came inside a message, to know it when its client sends the message again.
     digest = models.CharField(max_length=64, blank=True, editable=False)
     # When the sweep looks for a message that uses it. Null once it has found one.

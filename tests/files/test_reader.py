@@ -41,6 +41,8 @@ def test_each_kind_takes_the_form_that_the_model_can_read(conversation, attach):
 
 def test_a_scan_is_explained_to_a_model_that_takes_no_pdfs(conversation, attach):
     parts = [attach("scan.pdf", pdf(""))]
+    assert "It has no text" in reader(conversation, takes=False).content(parts)
+    conversation.attachments.update(unread=None, scans=None)  # as an earlier release stored it
     assert "probably a scan" in reader(conversation, takes=False).content(parts)
     assert reader(conversation).content(parts)[0]["type"] == "file"
 

@@ -183,7 +183,7 @@ def test_images_and_pdfs_are_files_however_they_are_held(tmp_path):
 
 
 def test_an_mcp_client_gets_the_images_that_fit(owner, monkeypatch):
-    files = [ContentFile(b"x,y", "a.csv"), ContentFile(PNG + bytes(9000)), ContentFile(PNG)]
+    files = [ContentFile(b"x,y", "a.csv"), ContentFile(image(side=60)), ContentFile(PNG)]
     made = Tool(lambda: ToolResult("Sales", files=files), name="draw", exposed=True)
     monkeypatch.setitem(registered_tools, "tests.draw", made)
     monkeypatch.setattr(images, "MAX_IMAGE_BYTES", 9000)

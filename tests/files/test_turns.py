@@ -22,7 +22,7 @@ def test_long_files_share_the_room_and_what_was_typed_stays_whole(api):
         send(api, QUESTION, short=b"brief", one=b"1 " * 9000, two=b"2 " * 9000)
     content = model.requests[0]["messages"][-1]["content"]
     assert QUESTION in content and "\nbrief\n" in content
-    assert content.count("characters were left out]") == 2 and content.count("[End of") == 3
+    assert content.count("These are the first") == 2 and content.count("[End of") == 3
 
 
 @pytest.mark.parametrize(

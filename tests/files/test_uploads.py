@@ -2,7 +2,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.urls import reverse
 
-from agents_app.files import formats
+from agents_app.files import isolation, pictures, reading
 from agents_app.models import Attachment
 from agents_app.models.attachments import FileContent
 from agents_app.services import attachments
@@ -24,6 +24,7 @@ def test_an_image_is_known_by_its_bytes_and_shown_inline(api, kind):
         "media_type": f"image/{kind.lower()}",
         "size": len(data),
         "url": f"/api/v1/attachments/{shown['id']}/content/",
+        "unread": [],
     }
     assert api.get(f"attachments/{shown['id']}/").json() == shown
     content = api.get(shown["url"])
@@ -54,8 +55,8 @@ def test_a_pdf_that_only_restricts_copying_is_read(api):
 REFUSED = {
     "empty": (b"", "is empty"),
     "only a byte order mark": (b"\xef\xbb\xbf\r\n", "is empty"),
-    "zip": (b"PK\x03\x04\x14\x00\x00\x00", "PNG, JPEG, GIF, WebP"),
-    "legacy encoding": (TEXT.encode("cp1252"), "saved as UTF-8"),
+    "half a zip": (b"PK\x03\x04\x14\x00\x00\x00", "damaged or incomplete"),
+    "program": (b"\x7fELF" + bytes(range(256)), "PNG, JPEG, GIF, WebP"),
     "locked PDF": (pdf("Secret", password="word"), "needs a password"),
     "half a PDF": (pdf("Text")[:300], "damaged or incomplete"),
     **{
@@ -87,11 +88,11 @@ def test_each_limit_is_named(api, settings, monkeypatch, stored_files):
         return response.text
 
     settings.AGENTS_MAX_FILE_BYTES, settings.AGENTS_MAX_FILE_BYTES_PER_USER = 5000, 7000
-    monkeypatch.setattr(formats, "MAX_PIXELS", 1000)
-    monkeypatch.setattr(formats, "PDF_SECONDS", 0.001)
+    monkeypatch.setattr(pictures, "MAX_PIXELS", 1000)
     assert "5000 bytes" in too_large(b"a" * 5001)
     assert "5000 bytes" in too_large(b"a" * 50_000)
     assert "1000 pixels" in too_large(image())
+    monkeypatch.setattr(isolation, "SECONDS", 0.001)
     assert "0.001 seconds" in too_large(pdf("Slow"))
     assert api.upload(b"a" * 5000, conversation="other").status_code == 201
     assert "7000 bytes" in too_large(b"a" * 2001)
@@ -99,10 +100,11 @@ def test_each_limit_is_named(api, settings, monkeypatch, stored_files):
     assert len(stored_files()) == 2
 
 
-def test_very_long_text_is_cut_with_a_marker(conversation, monkeypatch):
-    monkeypatch.setattr(formats, "MAX_TEXT_CHARS", 12)
+def test_very_long_text_is_cut_and_said_to_be(conversation, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_TEXT_CHARS", 12)
     stored = attachments.store(conversation, "long.pdf", pdf("abcdefgh", "more"))
-    assert stored.text == "[Page 1]\nabc" + formats.CUT_SHORT
+    assert stored.text == "[Page 1]\nabc"
+    assert stored.unread == ["The rest of this file was not read: it is too long."]
 
 
 def test_a_request_must_be_a_form_with_one_file(api):

@@ -1,13 +1,10 @@
 """The limits that no test of their own feature reaches."""
 
 import asyncio
-import io
 import json
 import socket
-import sys
 import threading
 from datetime import timedelta
-from pathlib import Path
 
 import mcp_types as types
 import pytest
@@ -15,7 +12,6 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 from mcp import MCPError
 from mcp.server import MCPServer
-from pypdf import PdfWriter
 
 from agents_app import ToolError, normalize_server_id, rpc, tool
 from agents_app.admin import display
@@ -25,7 +21,6 @@ from agents_app.chat import queries
 from agents_app.chat.rpc import MAX_OPEN_CALLS
 from agents_app.engine import runner
 from agents_app.errors import InvalidInput, TooLarge
-from agents_app.files import formats, pdf_text
 from agents_app.llm.tokens import estimate
 from agents_app.mcp.client import (
     connections,
@@ -59,7 +54,6 @@ from agents_app.testing import Call, Fail, ScriptedModel
 from benchmarks.stack import wait_until
 from tests.admin.support import url
 from tests.api.conftest import Api, answered
-from tests.files.samples import pdf
 from tests.mcp import peers
 from tests.mcp.client.calls.shop_server import build
 from tests.mcp.client.calls.support import listed, shopper, use
@@ -154,23 +148,6 @@ def test_a_summary_takes_only_so_many_requests_and_tokens():
     sent = summarise(500, 200)
     assert len(sent) == 8 and "<199>" in sent[-1][0] and "<0>" not in str(sent)
     assert [max_chars for _text, max_chars in summarise(1_000_000, 1)] == [4 * 4000]
-
-
-@pytest.mark.full
-@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
-def test_reading_a_pdf_takes_only_so_much_memory(monkeypatch, tmp_path):
-    limit, program = 100_000_000, Path(pdf_text.__file__).read_text()
-    lowered = program.replace(f"{pdf_text.MAX_MEMORY_BYTES:_}", str(limit))
-    (tmp_path / "reader.py").write_text(lowered)
-    writer = PdfWriter(io.BytesIO(small := pdf("Total 12")))
-    writer.add_attachment("padding", bytes(limit))
-    writer.write(large := io.BytesIO())
-
-    assert "Total 12" in formats.examine("a.pdf", large.getvalue()).text
-    monkeypatch.setattr(pdf_text, "__file__", str(tmp_path / "reader.py"))
-    assert "Total 12" in formats.examine("a.pdf", small).text
-    with pytest.raises(InvalidInput, match="cannot be read"):
-        formats.examine("a.pdf", large.getvalue())
 
 
 def test_a_tools_long_error_is_shortened(owner):

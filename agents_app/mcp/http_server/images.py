@@ -1,12 +1,10 @@
 """The images that an exposed tool returned, as MCP content blocks."""
 
-import base64
 import logging
 
 from agents_app.cleaning import to_json
-from agents_app.files import outputs, storage
+from agents_app.files import outputs, pictures, storage
 from agents_app.models import Attachment, ToolCall
-from agents_app.tools.files import IMAGE_SIGNATURES
 
 from .jsonrpc import Message
 
@@ -22,21 +20,23 @@ def blocks_for(call: ToolCall) -> list[Message]:
     if not keys:
         return []
     images = Attachment.objects.filter(
-        pk__in=keys, conversation=call.run.conversation_id, media_type__in=list(IMAGE_SIGNATURES)
+        pk__in=keys, conversation=call.run.conversation_id, media_type__startswith="image/"
     )
     blocks = []
     room = MAX_IMAGE_BYTES - 2 * len(to_json(call.output).encode())  # as text, and as structure
     for image in sorted(images, key=lambda image: keys.index(str(image.pk))):
-        if image.size <= room and (data := _read(image)):
-            room -= len(data)
-            encoded = base64.b64encode(data).decode()
-            blocks.append({"type": "image", "data": encoded, "mimeType": image.media_type})
+        for url in _pictures_of(image):
+            media_type, encoded = url.removeprefix("data:").split(";base64,")
+            if (size := len(encoded) * 3 // 4) <= room:
+                room -= size
+                blocks.append({"type": "image", "data": encoded, "mimeType": media_type})
     return blocks
 
 
-def _read(image: Attachment) -> bytes | None:
+def _pictures_of(image: Attachment) -> list[str]:
     try:
-        return storage.read(image)
+        data = storage.read(image)
+        return pictures.draw(image.filename, data).urls if data else []
     except Exception as error:  # Each storage has its own errors.
         logger.warning("Could not read the file of attachment %s. %r", image.id, error)
-        return None
+        return []

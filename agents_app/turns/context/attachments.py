@@ -2,23 +2,33 @@
 
 import logging
 from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import suppress
+from math import inf
 from typing import Any
 from uuid import UUID
 
 from agents_app.cleaning import to_json
+from agents_app.errors import AgentsError
 from agents_app.files import storage
-from agents_app.llm.truncation import shorten_text
 from agents_app.models import Attachment
+from agents_app.turns import long_files
 from agents_app.turns.transcript import Part, text_of
 
 logger = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES = 30_000_000
 """Of files in one request, as encoded. Providers refuse a body that is much larger."""
+MAX_REQUEST_PICTURES = 100
 
 MISSING = "it is no longer stored"
 NO_ANSWER = "its storage does not answer just now"
 NO_ROOM = "the request has no room for it beside newer files"
+NOT_DRAWN = "no picture could be made just now"
+
+
+class LeftOut(Exception):
+    """Says why."""
 
 
 class Reader:
@@ -32,7 +42,8 @@ class Reader:
         self._chars = chars
         self._conversation_id = conversation_id
         self._images, self._pdfs = images, pdfs
-        self._room = MAX_REQUEST_BYTES
+        self._room: float = MAX_REQUEST_BYTES
+        self._pictures_left = MAX_REQUEST_PICTURES
         self._silent: set[str] = set()  # storages
 
     def content(self, parts: list[Part]) -> str | list[dict[str, Any]]:
@@ -41,12 +52,12 @@ class Reader:
             return text_of(parts)
         stored = Attachment.objects.filter(conversation=self._conversation_id).in_bulk(ids)
         share = _fair_share([len(file.text) for file in stored.values()], self._chars)
-        pieces = [
-            self._file(part["filename"], stored.get(_id_of(part)), share)
-            if part["type"] == "file"
-            else _text(part["text"])
-            for part in parts
-        ]
+        pieces: list[Part] = []
+        for part in parts:
+            if part["type"] == "file":
+                pieces += self._file(part["filename"], stored.get(_id_of(part)), share)
+            else:
+                pieces.append(_text(part["text"]))
         content: list[Part] = []
         for piece in pieces:
             if content and content[-1]["type"] == piece["type"] == "text":
@@ -56,47 +67,85 @@ class Reader:
         only_text = all(piece["type"] == "text" for piece in content)
         return text_of(content) if only_text else content
 
-    def _file(self, name: str, file: Attachment | None, chars: int) -> Part:
+    def _file(self, name: str, file: Attachment | None, chars: int) -> list[Part]:
         if file is None:
-            return _note(name, MISSING)
+            return [_note(name, MISSING)]
         if file.media_type == Attachment.UNREADABLE:
-            return _note(name, "you cannot read it, though the user can download it")
-        if file.is_image:
-            return self._whole(file) if self._images else _note(name, "you cannot see images")
+            return [_note(name, "you cannot read it, though the user can download it")]
         if file.media_type == Attachment.PDF and self._pdfs:
-            whole = self._whole(file)
-            if whole["type"] == "file" or not file.text:
-                return whole
-        if not file.text:
-            return _note(name, "it is a PDF with no text in it, probably a scan")
-        text = shorten_text(file.text.rstrip(), chars)
-        if not self._reserve(len(text.encode())):
-            return _note(name, NO_ROOM)
+            with suppress(LeftOut):
+                return [self._whole(file)]
         quoted = to_json(name)
-        return _text(f"[Attached file {quoted}]\n{text}\n[End of {quoted}]")
+        try:
+            pieces = self._pictures(file) if file.is_image else [*self._document(file, chars)]
+        except LeftOut as reason:
+            return [_note(name, str(reason))]
+        if file.unread:
+            pieces.append(_text(f"[About {quoted}: {' '.join(file.unread)}]"))
+        return pieces
+
+    def _document(self, file: Attachment, chars: int) -> Iterator[Part]:
+        quoted = to_json(file.filename)
+        if file.text:
+            text = long_files.opening(file, chars)
+            self._reserve(len(text.encode()))
+            yield _text(f"[Attached file {quoted}]\n{text}\n[End of {quoted}]")
+        elif not file.unread:
+            raise LeftOut("it is a PDF with no text in it, probably a scan")
+        if not file.scans:
+            return
+        try:
+            drawn = self._pictures(file)
+        except LeftOut as reason:
+            yield _text(f"[The scanned pages of {quoted} are left out: {reason}.]")
+            return
+        for number, picture in zip(file.scans, drawn, strict=False):
+            yield from (_text(f"[Page {number} of {quoted}]"), picture)
+        if rest := file.scans[len(drawn) :]:
+            yield _text(f"[The scanned pages {rest} of {quoted} are left out: {NOT_DRAWN}.]")
+
+    def _pictures(self, file: Attachment) -> list[Part]:
+        from agents_app.files import pictures  # late, as most turns have no file
+
+        if not self._images:
+            raise LeftOut("you cannot see images")
+        if self._pictures_left < len(file.scans or [file]):
+            raise LeftOut(NO_ROOM)
+        try:
+            urls = pictures.draw(file.filename, self._bytes(file), file.scans).urls
+        except AgentsError as error:
+            logger.warning("Attachment %s could not be drawn (%s).", file.id, error.code)
+            raise LeftOut(NOT_DRAWN) from None
+        self._pictures_left -= len(urls)
+        try:
+            self._reserve(sum(map(len, urls)) if self._pictures_left >= 0 else inf)
+        except LeftOut:
+            self._pictures_left = 0  # so that no older one is drawn in vain
+            raise
+        return [{"type": "image_url", "image_url": {"url": url}} for url in urls]
 
     def _whole(self, file: Attachment) -> Part:
-        if not self._reserve(file.size * 4 // 3):
-            return _note(file.filename, NO_ROOM)
+        self._reserve(file.size * 4 // 3)
+        url = f"data:{file.media_type};base64,{b64encode(self._bytes(file)).decode()}"
+        return {"type": "file", "file": {"filename": file.filename, "file_data": url}}
+
+    def _bytes(self, file: Attachment) -> bytes:
         if file.stored_in in self._silent:
-            return _note(file.filename, NO_ANSWER)
+            raise LeftOut(NO_ANSWER)
         try:
             data = storage.read(file)
         except storage.StorageTimeout:
             logger.warning("The storage of attachment %s does not answer.", file.id)
             self._silent.add(file.stored_in)
-            return _note(file.filename, NO_ANSWER)
+            raise LeftOut(NO_ANSWER) from None
         if data is None:
-            return _note(file.filename, MISSING)
-        url = f"data:{file.media_type};base64,{b64encode(data).decode()}"
-        if file.is_image:
-            return {"type": "image_url", "image_url": {"url": url}}
-        return {"type": "file", "file": {"filename": file.filename, "file_data": url}}
+            raise LeftOut(MISSING)
+        return data
 
-    def _reserve(self, size: int) -> bool:
-        if fits := size <= self._room:
-            self._room -= size
-        return fits
+    def _reserve(self, size: float) -> None:
+        if size > self._room:
+            raise LeftOut(NO_ROOM)
+        self._room -= size
 
 
 def _fair_share(sizes: list[int], total: int) -> int:

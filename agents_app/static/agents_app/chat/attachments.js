@@ -29,10 +29,17 @@ export function sizeOf(part) {
   return part.providerMetadata?.agents?.size;
 }
 
+/** The sentences that say what of a file could not be read. */
+export function unreadOf(part) {
+  const unread = part?.providerMetadata?.agents?.unread;
+  return Array.isArray(unread) ? unread : [];
+}
+
 /** Fills in the name, size and thumbnail that chips and messages both have. */
-export function describe(ui, view, { filename, mediaType, size, path }) {
+export function describe(ui, view, { filename, mediaType, size, path, providerMetadata }) {
   setText(view.name, String(filename || ui.text("file")));
-  setText(view.size, Number.isFinite(size) ? ui.size(size) : "");
+  const facts = [Number.isFinite(size) && ui.size(size), unreadOf({ providerMetadata }).join(" ")];
+  setText(view.size, facts.filter(Boolean).join(" · "));
   if (!path || !String(mediaType).startsWith("image/") || view.thumbnail.src) return;
   view.thumbnail.onerror = () => (view.thumbnail.hidden = true);
   Object.assign(view.thumbnail, { src: path, hidden: false });

@@ -1,4 +1,4 @@
-import { describe, locate, sizeOf } from "./attachments.js";
+import { describe, locate, sizeOf, unreadOf } from "./attachments.js";
 import { setChildren, setText } from "./dom.js";
 
 /**
@@ -87,8 +87,8 @@ export class Tray {
     Object.assign(chip, { upload, part: undefined, error: "", view: undefined });
     this.#render();
     const outcome = await upload.then(
-      ({ id, url, media_type: mediaType, filename, size }) => ({
-        part: { type: "file", url, mediaType, filename, providerMetadata: { agents: { id, size } } },
+      ({ id, url, media_type: mediaType, filename, size, unread }) => ({
+        part: { type: "file", url, mediaType, filename, providerMetadata: { agents: { id, size, unread } } },
       }),
       ({ message }) => ({ error: message }),
     );
@@ -98,7 +98,8 @@ export class Tray {
 
   #settle(chip, outcome) {
     const { filename: name, error } = Object.assign(chip, outcome, { upload: undefined });
-    this.ui.announce(this.ui.text(error ? "notAttached" : "attached", { name, error }));
+    const said = this.ui.text(error ? "notAttached" : "attached", { name, error });
+    this.ui.announce([said, ...unreadOf(chip.part)].join(" "));
     if (!this.obstacle) this.ui.retract("stillUploading");
     this.#render();
   }

@@ -1,0 +1,143 @@
+"""Office documents as Markdown, and spreadsheets as CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from datetime import datetime, time
+from xml.etree import ElementTree
+from zipfile import ZipFile
+
+from . import mail
+from .base import Findings, Refusal
+
+_OFFICE = "application/vnd.openxmlformats-officedocument."
+_OPEN = "application/vnd.oasis.opendocument."
+TYPES = {
+    "doc": "application/msword",
+    "docx": f"{_OFFICE}wordprocessingml.document",
+    "ppt": "application/vnd.ms-powerpoint",
+    "pptx": f"{_OFFICE}presentationml.presentation",
+    "xlsx": f"{_OFFICE}spreadsheetml.sheet",
+    "odt": f"{_OPEN}text",
+    "odp": f"{_OPEN}presentation",
+    "ods": f"{_OPEN}spreadsheet",
+    "rtf": "application/rtf",
+    "epub": "application/epub+zip",
+}
+# By name, the parts of a package that the libraries leave out.
+UNREAD_PARTS = {
+    "pictures": r"(\w+/(media|charts|drawings(?=/drawing))|Pictures)/.",
+    "embedded": r"\w+/embeddings/.",
+    "comments": r"(xl|ppt)/(threaded)?[cC]omments.",
+}
+_BESIDE_THE_BODY = re.compile(r"word/(header|footer|comments)\d*\.xml")
+_UNCALCULATED = re.compile(rb"</f>(<v ?/>|<v></v>)?</c>")
+_STRING_FORMULA = re.compile(rb'<c [^>]*t="str"[^>]*>')
+
+
+def read(data: bytes) -> Findings:
+    import anydoc
+
+    package = ZipFile(io.BytesIO(data)) if data.startswith(b"PK") else None
+    if (kind := anydoc.format_from_bytes(data)) not in TYPES:
+        if package:
+            raise Refusal("unsupported")
+        yield from _read_compound_file(data)
+        return
+    old_excel = kind == "xlsx" and not package
+    yield "type", "application/vnd.ms-excel" if old_excel else TYPES[kind]
+    if package:
+        yield from _properties(package)
+    if kind in ("xlsx", "ods"):
+        yield from _sheets(data)
+        return
+    try:
+        yield "text", anydoc.to_markdown_bytes(data, kind)
+        if anydoc.to_document(data, kind).assets:
+            yield "unread", "pictures"
+    except anydoc.EncryptedError:
+        raise Refusal("locked") from None
+    except anydoc.ResourceLimitError:
+        raise Refusal("memory") from None
+    if package:
+        yield from (("text", f"\n{text}\n") for text in dict.fromkeys(_margins(package)))
+
+
+def _read_compound_file(data: bytes) -> Findings:
+    """Outlook saves in this form, and so does Office for a document with a password."""
+    from olefile import OleFileIO
+
+    streams = OleFileIO(io.BytesIO(data))
+    if streams.exists("__properties_version1.0"):
+        return mail.read_outlook(data)
+    raise Refusal("locked" if streams.exists("EncryptedPackage") else "unsupported")
+
+
+def _xml(package: ZipFile, name: str) -> ElementTree.Element:
+    return ElementTree.fromstring(package.read(name))  # noqa: S314 (this process has limits)
+
+
+def _properties(package: ZipFile) -> Findings:
+    for name in package.namelist():
+        if name in ("docProps/core.xml", "meta.xml"):
+            yield "title", _xml(package, name).findtext(".//{*}title", "")
+        if name.startswith("xl/worksheets/") and _lacks_results(package.read(name)):
+            yield "unread", "formulas"
+        yield from (("unread", why) for why, parts in UNREAD_PARTS.items() if re.match(parts, name))
+
+
+def _lacks_results(sheet: bytes) -> bool:
+    """Programs other than spreadsheets write formulas, but do not calculate them."""
+    cells = (sheet[sheet.rfind(b"<c ", 0, m.start()) :][:99] for m in _UNCALCULATED.finditer(sheet))
+    return any(not _STRING_FORMULA.match(cell) for cell in cells)
+
+
+def _margins(package: ZipFile) -> Iterator[str]:
+    """A letterhead is where an invoice has its sender and bank account."""
+    for name in package.namelist():
+        if part := _BESIDE_THE_BODY.fullmatch(name):
+            paragraphs = _xml(package, name).iterfind(".//{*}p")
+            lines = (" ".join("".join(_runs(each)).split()) for each in paragraphs)
+            if text := "\n".join(dict.fromkeys(filter(None, lines))):
+                yield f"[{part[1].title()}]\n{text}"
+        elif name == "styles.xml":
+            styles = _xml(package, name)
+            for place in ("header", "footer"):
+                paragraphs = styles.iterfind(f".//{{*}}{place}//{{*}}p")
+                if text := "\n".join("".join(each.itertext()) for each in paragraphs).strip():
+                    yield f"[{place.title()}]\n{text}"
+
+
+def _runs(paragraph: ElementTree.Element) -> Iterator[str]:
+    for element in paragraph.iterfind(".//{*}r/*"):
+        tag = element.tag.rpartition("}")[2]
+        yield element.text or "" if tag == "t" else " " * (tag in ("tab", "br"))
+
+
+def _sheets(data: bytes) -> Findings:
+    from python_calamine import CalamineWorkbook, PasswordError, SheetVisibleEnum
+
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+    except PasswordError:
+        raise Refusal("locked") from None
+    for sheet in book.sheets_metadata:
+        hidden = "" if sheet.visible == SheetVisibleEnum.Visible else ", hidden"
+        rows = book.get_sheet_by_name(sheet.name).to_python()
+        yield "text", f"[Sheet {sheet.name}{hidden}]\n"
+        for start in range(0, len(rows), 1000):
+            table = csv.writer(text := io.StringIO(), lineterminator="\n")
+            table.writerows(
+                map(_cell, row) for row in rows[start : start + 1000] if set(row) != {""}
+            )
+            yield "text", text.getvalue()
+        yield "text", "\n"
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):  # A spreadsheet has 15 digits. More are noise from binary.
+        return str(int(value)) if value.is_integer() and abs(value) < 1e21 else f"{value:.15g}"
+    if isinstance(value, datetime) and value.time() == time():
+        return str(value.date())
+    return str(value).upper() if isinstance(value, bool) else str(value)
