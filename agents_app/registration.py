@@ -33,7 +33,7 @@ from .services import (
     visitors,
 )
 from .tools.base import register_tool_kinds
-from .turns import inventory, submission
+from .turns import inventory, script_files, submission
 from .turns.browser_tools import BrowserTool
 from .turns.calls import states
 from .turns.ending_hooks import HOOK, HookKind
@@ -79,6 +79,7 @@ def _register_runs() -> None:
     posting.on_reply(replies.posted)
     submission.on_messages_while_handed_over(hand_overs.messages_added)
     register_tool_kinds(SubAgentTool, SkillTool, MemoryTool, RemoteTool, BrowserTool, FinalAnswer)
+    SkillTool.attachments_of = script_files.attachments_of
 
 
 def _register_sweep() -> None:

@@ -118,7 +118,7 @@ class Activation(models.Model):
 
 
 class StoredFile(models.Model):
-    """A file of a scope's workspace, or one that a script left in /output."""
+    """A file of a scope's workspace, or one that a script put out."""
 
     WORKSPACE = ""
 

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Sequence
+from inspect import getdoc
 from typing import Any
 
 from django.db import InterfaceError, OperationalError
@@ -42,7 +43,12 @@ class Read(Located):
 
 
 class Run(Located):
-    """Run one of a skill's scripts in a sandbox. The user gets the files it writes to /output."""
+    """Run one of a skill's scripts in a sandbox, without network.
+
+    Files attached to the conversation are at /attachments/NAME. The current folder is writable,
+    and starts afresh each time with copies of those and of the skill's files. The user gets the
+    files that the script creates or changes there or in /output, as downloads.
+    """
 
     input: dict[str, Any] | None = Field(None, description="The script's /input.json.")
     args: list[str] = Field([], description="Command-line arguments.")
@@ -115,7 +121,7 @@ class SkillRegistry:
                 "type": "function",
                 "function": {
                     "name": name,
-                    "description": model.__doc__,
+                    "description": getdoc(model),
                     "parameters": model.model_json_schema(),
                 },
             }

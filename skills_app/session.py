@@ -3,6 +3,7 @@
 import base64
 import mimetypes
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from . import paths
@@ -11,7 +12,7 @@ from .conf import conf
 from .errors import SkillError
 from .format import parse
 from .scopes import Activated, Scope
-from .scripts import Bridge, Grants, Runner, Script
+from .scripts import Bridge, Grants, Runner, Script, inputs
 from .scripts.bridge import CANCELLED
 
 LISTED_PATHS = 200
@@ -66,14 +67,20 @@ class Session:
             raise SkillError("Running skills' scripts is not enabled.")
         found, location, path = self._locate(path, skill)
         files = found.source.contents(location)
-        bridge = Bridge(grants or Grants(), self.scope)
+        grants = grants or Grants()
+        bridge = Bridge(grants, self.scope)
+        attached, notes = inputs.load(grants.attachments())
         about = {"name": found.entry.name, "description": found.entry.description}
-        context = {"skill": about, "script": path, **bridge.describe()}
-        outcome = self.runner.run(Script(path, files, input, list(args), context), bridge)
+        places = [f"{inputs.FOLDER}/{name}" for name in attached]
+        context = {"skill": about, "script": path, "attachments": places, **bridge.describe()}
+        outcome = self.runner.run(Script(path, files, input, list(args), context, attached), bridge)
         if bridge.cancelled():
             # The conversation may be gone, and nothing would ever remove its files.
             raise SkillError(CANCELLED)
-        return {**outcome.summary(), "files": self.scope.keep_outputs(outcome.files)}
+        result = replace(outcome, notes=[*notes, *outcome.notes]).summary()
+        if places and not result["ok"]:
+            result["attached"] = places  # it may have looked elsewhere
+        return {**result, "files": self.scope.keep_outputs(outcome.files)}
 
     def _find(self, name: str) -> Available:
         if known := paths.match(name.strip(), self.catalogue.skills):

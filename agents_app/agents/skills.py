@@ -1,9 +1,10 @@
 """Gives an agent its skills: a catalogue for its instructions, and the tools to use them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from inspect import getdoc
 from itertools import count
-from typing import Any, TypeGuard
+from typing import Any, ClassVar, TypeGuard
 
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
@@ -22,7 +23,7 @@ from agents_app.tools.results import as_error, as_output, as_result
 from agents_app.tools.schema import json_schema, validated
 from skills_app import SkillError, Source, catalogue, registry
 from skills_app.conf import conf as skills_conf
-from skills_app.scripts import Grants
+from skills_app.scripts import Grants, InputFile
 from skills_app.session import Session
 from skills_app.sources import Listing
 from skills_app.sources.site import site_source, site_sources
@@ -82,6 +83,9 @@ def forget_deleted(instance: Any, **kwargs: Any) -> None:
 class SkillTool(ServerTool):
     """One of the tools of ``skills_app.registry``."""
 
+    attachments_of: ClassVar[Callable[[Run], Iterable[InputFile]]]
+    """Set in ``registration.py``, since files are a layer above agents."""
+
     @classmethod
     def add_to(cls, toolset: Toolset) -> None:
         if toolset.agent.skills:
@@ -94,7 +98,7 @@ class SkillTool(ServerTool):
     ) -> None:
         # The sandbox's own time limit comes first, since it can say what happened.
         timeout = max(conf.TOOL_TIMEOUT, skills_conf.SCRIPT_TIMEOUT + SANDBOX_SECONDS)
-        description, idempotent = model.__doc__ or "", model is not registry.Run
+        description, idempotent = getdoc(model) or "", model is not registry.Run
         super().__init__(
             name, description, json_schema(model), idempotent=idempotent, timeout=timeout
         )
@@ -138,7 +142,8 @@ class SkillTool(ServerTool):
 
         withdrawn = Withdrawn.of(context.run).withdrawn_tools
         tools = {t.name: partial(call, t) for t in self._granted if t.name not in withdrawn}
-        return Grants(tools, self._agent.workspace, lambda: context.cancelled)
+        attachments = partial(SkillTool.attachments_of, context.run)
+        return Grants(tools, self._agent.workspace, lambda: context.cancelled, attachments)
 
 
 def _call_for_script(

@@ -2,6 +2,7 @@
 
 from .base import Outcome, Runner, Script
 from .bridge import Bridge, Grants
+from .inputs import InputFile
 from .sandbox import Sandbox
 
-__all__ = ["Bridge", "Grants", "Outcome", "Runner", "Sandbox", "Script"]
+__all__ = ["Bridge", "Grants", "InputFile", "Outcome", "Runner", "Sandbox", "Script"]

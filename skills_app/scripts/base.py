@@ -1,4 +1,5 @@
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from .bridge import Bridge
@@ -14,6 +15,8 @@ class Script:
     input: Any
     args: list[str]
     context: dict[str, Any]
+    attachments: dict[str, bytes] = field(default_factory=dict)
+    """By name. The model is told that they are in /attachments."""
 
 
 @dataclass(frozen=True)
@@ -25,11 +28,15 @@ class Outcome:
     result: Any = None
     error: str = ""
     """The limit that it broke, if any."""
+    notes: Sequence[str] = ()
+    """What else the model should know, such as a package that the script lacked."""
 
     def summary(self) -> dict[str, Any]:
         """For the model."""
         printed = {"stdout": _shortened(self.stdout), "stderr": _shortened(self.stderr)}
         optional = {**printed, "result": self.result, "error": self.error}
+        if self.notes:
+            optional["notes"] = list(self.notes)
         return {
             "ok": self.exit_code == 0 and not self.error,
             "exit_code": self.exit_code,

@@ -3,7 +3,7 @@
 import base64
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from skills_app import paths
 from skills_app.conf import conf
 from skills_app.errors import SkillError
 from skills_app.scopes import Scope
+from skills_app.scripts.inputs import InputFile
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +27,8 @@ class Grants:
     workspace: Access = "none"
     cancelled: Callable[[], bool] = lambda: False
     """Asked often, from another thread. Once it is true, the script is ended."""
+    attachments: Callable[[], Iterable[InputFile]] = tuple
+    """Asked before each script, for the files that it may read, newest first."""
 
 
 class Bridge:

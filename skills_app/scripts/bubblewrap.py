@@ -3,8 +3,10 @@
 import mmap
 import os
 import secrets
+import shlex
 import shutil
 import sys
+from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path, PurePosixPath
 
@@ -22,15 +24,39 @@ NO_SANDBOX = (
     "Scripts run only in a sandbox, and none is available. Install bubblewrap 0.8 or newer "
     "(apt-get install bubblewrap) on Linux, and allow it to create namespaces."
 )
-NO_DENO = "JavaScript and TypeScript need Deno: pip install 'django-durable-agents[deno]'."
+# Deno's own permissions are not the boundary: the sandbox is.
+DENO_RUN = (
+    "/bridge/deno run --allow-all --quiet --no-remote --no-config --no-lock "
+    "--node-modules-dir=manual --unstable-detect-cjs --unstable-bare-node-builtins "
+    "--unstable-sloppy-imports"
+)
 
 
-def command(folder: Path, path: str, args: list[str], handshake_fd: int) -> list[str]:
-    """``folder`` holds ``skill/``, ``input.json``, ``context.json`` and the bridge's socket."""
+def commands() -> dict[str, bytes]:
+    """The programs of /bridge/bin. Python would not find its virtualenv through a link."""
+    python = shlex.quote(_python()[0])
+    lines = {"python": python, "python3": python, "skill": f"{python} -I -S /bridge/lib/skill.py"}
+    if deno():
+        lines |= {"deno": "/bridge/deno", "javascript": f"{DENO_RUN} /bridge/lib/main.mjs"}
+        lines["javascript-main"] = DENO_RUN
+        if not Path("/usr/bin/node").exists():
+            lines["node"] = f"{lines['javascript']} --program"
+    return {name: f'#!/bin/sh\nexec {line} "$@"\n'.encode() for name, line in lines.items()}
+
+
+def search_path() -> str:
+    """Only what is mounted anyway."""
+    folders = [Path(conf.PYTHON).parent] if conf.PYTHON else []
+    for mount in map(Path, conf.SCRIPT_MOUNTS):
+        folders += [mount / "bin", mount] if mount.is_dir() else [mount.parent]
+    return ":".join(["/bridge/bin", "/usr/bin", "/bin", *map(str, folders)])
+
+
+def command(folder: Path, copies: Iterable[bytes], handshake_fd: int) -> list[str]:
+    """``folder`` holds what the sandbox is shown, and the current folder will hold ``copies``."""
     if (bwrap := shutil.which("bwrap")) is None:
         raise SkillError(NO_SANDBOX)
     python, python_mounts = _python()
-    program, program_mounts = _program(path, python)
     line = [bwrap, "--die-with-parent", "--new-session", "--clearenv", "--cap-drop", "ALL"]
     line += [f"--unshare-{what}" for what in ("ipc", "pid", "net", "uts", "cgroup-try")]
     # Linux exempts root from the process limit, so as root the launcher becomes an unused user.
@@ -44,28 +70,35 @@ def command(folder: Path, path: str, args: list[str], handshake_fd: int) -> list
     size = conf.SCRIPT_OUTPUT_BYTES + mmap.PAGESIZE * (conf.SCRIPT_OUTPUT_FILES + 1)
     for mount in ("/tmp", "/output", "/dev/shm"):  # noqa: S108
         line += ["--perms", "1777", "--size", str(size), "--tmpfs", mount]
+    size += sum(-(-len(data) // mmap.PAGESIZE) for data in copies) * mmap.PAGESIZE
+    line += ["--perms", "1777", "--size", str(size), "--tmpfs", "/work"]
     for top in filter(os.path.exists, TOP_LEVEL):
         link = Path(top).is_symlink()
         line += ["--symlink", str(Path(top).readlink()), top] if link else _mount(top)
     for shown in (*SYSTEM, *conf.SCRIPT_MOUNTS):
         line += _mount(shown)
-    line += python_mounts + program_mounts + _mount(GUEST, "/bridge/lib")
+        if Path(shown).name == "node_modules":
+            line += _mount(shown, "/node_modules")  # where imports from any folder find it
+    if javascript := deno():
+        line += _mount(javascript, "/bridge/deno")
+    line += python_mounts + _mount(GUEST, "/bridge/lib")
     for name, target in (
         ("skill", "/skill"),
+        ("attachments", "/attachments"),
+        ("bin", "/bridge/bin"),
+        ("launch.json", "/bridge/launch.json"),
         ("input.json", "/input.json"),
         ("context.json", "/context.json"),
         ("socket", "/bridge/socket"),
     ):
         line += _mount(folder / name, target)
-    line += _mount(folder / "skill-command", "/bridge/bin/skill")
-    line += ["--symlink", python, "/bridge/bin/python3", "--symlink", python, "/bridge/bin/python"]
-    line += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/skill"]
+    line += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/work"]
     limits = (
         conf.SCRIPT_PROCESSES * THREADS_PER_PROCESS,
         max(conf.SCRIPT_OUTPUT_BYTES, conf.SCRIPT_PRINT_BYTES) + 1,
     )
     launcher = [python, "-I", "-S", "/bridge/lib/launch.py"]
-    return [*line, "--", *launcher, *map(str, (handshake_fd, uid, *limits)), *program, *args]
+    return [*line, "--", *launcher, *map(str, (handshake_fd, uid, *limits))]
 
 
 def _mount(source: str | Path, target: str | Path = "") -> list[str]:
@@ -94,25 +127,8 @@ def _python() -> tuple[str, list[str]]:
     return str(python), mounts
 
 
-def _program(path: str, python: str) -> tuple[list[str], list[str]]:
-    script = f"/skill/{path}"
-    match PurePosixPath(path).suffix.lower():
-        case ".py":
-            return [python, script], []
-        case ".sh" | ".bash":
-            return ["/bin/bash", script], []
-        case ".js" | ".mjs" | ".ts" | ".mts":
-            # Deno's own permissions are not the boundary: the sandbox is.
-            run = ["run", "--allow-all", "--quiet", "--no-remote", "--no-config", "--no-lock"]
-            mounts = _mount(_deno(), "/bridge/deno")
-            return ["/bridge/deno", *run, "/bridge/lib/main.mjs", script], mounts
-    raise SkillError(f"{path} is not a Python, Bash, JavaScript or TypeScript file.")
-
-
-def _deno() -> Path:
+def deno() -> Path | None:
     try:
         return Path(import_module("deno").find_deno_bin())
-    except ImportError:
-        if found := shutil.which("deno"):
-            return Path(found).resolve()
-        raise SkillError(NO_DENO) from None
+    except (ImportError, FileNotFoundError):
+        return Path(found).resolve() if (found := shutil.which("deno")) else None

@@ -1,10 +1,10 @@
 """Runs a script inside bubblewrap, serves its bridge, and collects what it leaves."""
 
 import json
+import logging
 import os
 import select
 import socket
-import stat
 import subprocess
 import tempfile
 import threading
@@ -18,9 +18,11 @@ import psutil
 from skills_app import paths
 from skills_app.conf import conf
 from skills_app.errors import SkillError
-from skills_app.scripts import bubblewrap
+from skills_app.scripts import bubblewrap, folders, interpreters, missing
 from skills_app.scripts.base import Outcome, Script
 from skills_app.scripts.bridge import CANCELLED, Bridge
+
+logger = logging.getLogger(__name__)
 
 WATCHDOG_INTERVAL = 0.02
 OWN_PROCESSES = 1  # bubblewrap's init
@@ -77,7 +79,6 @@ class Watchdog(threading.Thread):
         return ""
 
 
-SKILL_COMMAND = '#!/bin/sh\nexec python3 -I -S /bridge/lib/skill.py "$@"\n'
 MAX_ARGS_CHARS = 100_000
 
 
@@ -90,11 +91,18 @@ class Sandbox:
     def run(self, script: Script, bridge: Bridge) -> Outcome:
         if any("\x00" in arg for arg in script.args) or sum(map(len, script.args)) > MAX_ARGS_CHARS:
             raise SkillError(f"Arguments may have {MAX_ARGS_CHARS} characters in all, and no NUL.")
+        skill = {
+            paths.normalise(path): interpreters.runnable(path, data)
+            for path, data in script.files.items()
+        }
+        copied = folders.copied(script.attachments, skill)
+        given = skill | {name: script.attachments[name] for name in copied}
+        notes = [folders.not_copied(name) for name in script.attachments if name not in copied]
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="skill-")))
             ours, theirs = map(stack.enter_context, socket.socketpair())
-            line = bubblewrap.command(folder, script.path, script.args, theirs.fileno())
-            _lay_out(folder, script)
+            line = bubblewrap.command(folder, given.values(), theirs.fileno())
+            _lay_out(folder, script, skill, copied)
             listener = stack.enter_context(
                 socket.create_server(str(folder / "socket"), family=socket.AF_UNIX)
             )
@@ -115,8 +123,8 @@ class Sandbox:
             watchdog.start()
             stack.callback(watchdog.join)
             stack.callback(process.kill)
-            # /output is a size-limited tmpfs. This handle keeps it readable after the sandbox ends.
-            handles = socket.recv_fds(ours, 1, 1)[1]
+            # /output and /work are size-limited mounts. These handles outlast the sandbox.
+            handles = socket.recv_fds(ours, 1, 2)[1]
             for handle in handles:
                 stack.callback(os.close, handle)
             while watchdog.is_alive():
@@ -125,28 +133,47 @@ class Sandbox:
             out, err = (_text(path) for path in printed)
             if not handles and not watchdog.breach:
                 raise SkillError(f"{bubblewrap.NO_SANDBOX} It said: {err[:500]}")
-            files, error = {}, watchdog.breach
+            collector, error = folders.Collector(), watchdog.breach
             if not error:
                 try:
-                    files = _collect(handles[0])
+                    collector.collect(handles[0], {})
+                    collector.collect(handles[1], given)
                 except SkillError as refusal:
                     error = str(refusal)
                 except OSError as failure:
-                    error = f"The script left /output unreadable: {failure.strerror}."
+                    error = f"The script left its files unreadable: {failure.strerror}."
             exit_code = None if watchdog.breach else process.returncode
-            return Outcome(exit_code, out, err, files, bridge.result, error)
+            for lack in missing.explain(out, err, failed=exit_code != 0):
+                logger.warning("The script %r lacked something. %s", script.path, lack)
+                notes.append(lack)
+            if error:
+                return Outcome(exit_code, out, err, {}, bridge.result, error, notes)
+            notes += collector.notes
+            return Outcome(exit_code, out, err, collector.files, bridge.result, notes=notes)
 
 
-def _lay_out(folder: Path, script: Script) -> None:
-    contents = {f"skill/{paths.normalise(path)}": data for path, data in script.files.items()}
-    contents["input.json"] = json.dumps({} if script.input is None else script.input).encode()
-    contents["context.json"] = json.dumps(script.context).encode()
-    contents["skill-command"] = SKILL_COMMAND.encode()
+def _lay_out(folder: Path, script: Script, skill: dict[str, bytes], copied: list[str]) -> None:
+    programs, args, variables = interpreters.command(script.path, skill[script.path])
+    if programs[0].startswith(interpreters.JAVASCRIPT) and not bubblewrap.deno():
+        raise SkillError(missing.NO_DENO)
+    launch = {
+        "programs": programs,
+        "args": [*args, *script.args],
+        "variables": {"PATH": bubblewrap.search_path(), **variables},
+        "copies": [f"/skill/{path}" for path in skill] + [f"/attachments/{n}" for n in copied],
+    }
+    contents = {
+        "input.json": json.dumps({} if script.input is None else script.input).encode(),
+        "context.json": json.dumps(script.context).encode(),
+        "launch.json": json.dumps(launch).encode(),
+    }
+    trees = {"skill": skill, "attachments": script.attachments, "bin": bubblewrap.commands()}
+    for top, files in trees.items():
+        (folder / top).mkdir()
+        contents |= {f"{top}/{paths.normalise(path)}": data for path, data in files.items()}
     for name, data in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        # Bash takes the carriage return of a script saved on Windows for part of each command.
-        shell = name.endswith((".sh", ".bash"))
-        (folder / name).write_bytes(data.replace(b"\r\n", b"\n") if shell else data)
+        (folder / name).write_bytes(data)
     for path in folder.rglob("*"):
         path.chmod(0o755)  # the folder itself stays private
 
@@ -160,24 +187,3 @@ def _serve(listener: socket.socket, bridge: Bridge) -> None:
 def _text(path: Path) -> str:
     with path.open("rb") as file:
         return file.read(conf.SCRIPT_PRINT_BYTES).decode(errors="replace")
-
-
-def _collect(output: int) -> dict[str, bytes]:
-    """Only regular files: a link is never followed, as it would lead into the host."""
-    files: dict[str, bytes] = {}
-    room, entries = conf.SCRIPT_OUTPUT_BYTES, 0
-    for folder, folders, names, handle in os.fwalk(dir_fd=output):
-        if (entries := entries + len(names) + len(folders)) > conf.SCRIPT_OUTPUT_FILES:
-            raise SkillError(f"The script left over {conf.SCRIPT_OUTPUT_FILES} files in /output.")
-        for name in sorted(names):
-            found = os.stat(name, dir_fd=handle, follow_symlinks=False)
-            if not stat.S_ISREG(found.st_mode):
-                continue
-            if (room := room - found.st_size) < 0:
-                raise SkillError(
-                    f"The script wrote over {conf.SCRIPT_OUTPUT_BYTES} bytes to /output."
-                )
-            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-            with os.fdopen(os.open(name, flags, dir_fd=handle), "rb") as file:
-                files[paths.normalise(f"{folder}/{name}")] = file.read(found.st_size)
-    return files

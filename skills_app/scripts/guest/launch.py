@@ -1,5 +1,6 @@
-"""The first program in the sandbox. It hands /output to the host, sets limits, and gives way."""
+"""The first program in the sandbox. It sets limits and folders up, and gives way."""
 
+import json
 import os
 import resource
 import socket
@@ -7,13 +8,13 @@ import sys
 from contextlib import suppress
 
 ENVIRONMENT = {
-    "PATH": "/bridge/bin:/usr/bin:/bin",
     "HOME": "/tmp",  # noqa: S108
     "LANG": "C.UTF-8",
     "PYTHONPATH": "/bridge/lib:/skill",
     "PYTHONDONTWRITEBYTECODE": "1",
     "PYTHONUNBUFFERED": "1",
     "DENO_NO_UPDATE_CHECK": "1",
+    "DENO_NO_PACKAGE_JSON": "1",
     "NO_COLOR": "1",
 }
 
@@ -27,6 +28,12 @@ def main() -> None:
         os.setgroups([])
         os.setgid(uid)
         os.setuid(uid)
+    with socket.socket(fileno=handshake) as host:
+        socket.send_fds(host, [b"!"], [os.open(path, os.O_RDONLY) for path in ("/output", "/work")])
+    with open("/bridge/launch.json", "rb") as file:  # noqa: PTH123
+        launch = json.load(file)
+    for source in launch["copies"]:
+        copy(source, "/work/" + source.split("/", 2)[2])
     # Backstops for the moments between the watchdog's checks.
     limits = {
         resource.RLIMIT_NPROC: tasks,
@@ -35,9 +42,19 @@ def main() -> None:
     }
     for limit, value in limits.items():
         resource.setrlimit(limit, (value, value))
-    with socket.socket(fileno=handshake) as host:
-        socket.send_fds(host, [b"!"], [os.open("/output", os.O_RDONLY)])
-    os.execve(sys.argv[5], sys.argv[5:], ENVIRONMENT)  # noqa: S606
+    for program in launch["programs"]:
+        with suppress(FileNotFoundError):
+            os.execvpe(program, [program, *launch["args"]], ENVIRONMENT | launch["variables"])  # noqa: S606
+    sys.stderr.write(f"{launch['programs'][0]}: command not found\n")
+    sys.exit(127)
+
+
+def copy(source: str, target: str) -> None:
+    """Without pathlib and shutil, which take longer to import than most skills take to copy."""
+    os.makedirs(target.rpartition("/")[0], exist_ok=True)  # noqa: PTH103
+    with open(source, "rb") as old, open(target, "wb") as new:  # noqa: PTH123
+        new.writelines(iter(lambda: old.read(1 << 20), b""))
+        os.fchmod(new.fileno(), 0o755)
 
 
 if __name__ == "__main__":

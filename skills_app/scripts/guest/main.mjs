@@ -1,6 +1,7 @@
-// Calls a script's `export default run(input, ctx)`, and hands its result to the bridge.
+// Runs an ES or CommonJS module. If it exports `run(input, ctx)`, hands the result to the bridge.
 import { Buffer } from "node:buffer";
-import { dirname, join } from "node:path";
+import Module from "node:module";
+import { dirname, join, resolve } from "node:path";
 import process from "node:process";
 import { pathToFileURL } from "node:url";
 
@@ -29,6 +30,10 @@ const context = await readJson("/context.json");
 const call = (name, input = {}) => ask({ op: "tool", name, input });
 const ctx = {
   skill: context.skill,
+  attachments: {
+    list: async () => context.attachments.map((path) => path.slice("/attachments/".length)),
+    ...readable((name) => Deno.readFile(join("/attachments", name))),
+  },
   files: {
     list: async () => (await Array.fromAsync(walk(""))).sort(),
     ...readable((path) => Deno.readFile(join("/skill", path))),
@@ -52,15 +57,41 @@ const ctx = {
   },
 };
 
-const [script, ...args] = Deno.args;
+// As Node decides it: by the extension, and else by whether the source compiles as CommonJS.
+function isCommonJs(path, source) {
+  if (/\.([mc]?ts|mjs)$/i.test(path)) return false;
+  try {
+    new Function("exports", "require", "module", "__filename", "__dirname", source.replace(/^#!/, "//"));
+    return true;
+  } catch {
+    return /\.cjs$/i.test(path);
+  }
+}
+
+// The `node` command passes --program, since it calls no export.
+const onlyProgram = Deno.args[0] === "--program";
+const [given, ...args] = Deno.args.slice(onlyProgram ? 1 : 0);
+const script = resolve(given);
+const source = await Deno.readTextFile(script);
 process.argv = [process.argv[0], script, ...args];
 Object.defineProperty(Deno, "args", { value: args });
 
-const exported = await import(pathToFileURL(script).href);
-if (typeof exported.default === "function") {
-  const value = await exported.default(await readJson("/input.json"), ctx);
+let run;
+if (isCommonJs(script, source)) {
+  const exported = Module._load(script, null, true);
+  // A program may export its main function for its tests, and has already called it.
+  if (!/^#!|\brequire\.main\b|\bmodule\.parent\b/.test(source)) run = exported?.default ?? exported;
+} else {
+  const exported = await import(pathToFileURL(script).href);
+  run = exported.default;
+  const isProgram = onlyProgram || /^#!|\bprocess\.argv\b|\bDeno\.args\b/.test(source);
+  if (typeof run !== "function" && ("run" in exported || "default" in exported) && !isProgram) {
+    throw new Error("The script must `export default` a function.");
+  }
+}
+// Any other module is a command-line program, and loading it has run it.
+if (typeof run === "function" && !onlyProgram) {
+  const value = await run(await readJson("/input.json"), ctx);
   await ask({ op: "result", value: value ?? null });
   Deno.exit(0);
 }
-// One that exports nothing is a command-line program, and importing it has run it.
-if (Object.keys(exported).length) throw new Error("The script must `export default` a function.");
