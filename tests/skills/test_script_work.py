@@ -10,7 +10,8 @@ import pytest
 from django.test import Client
 
 from agents_app import ToolFile, ToolResult, tool
-from agents_app.models import AgentRecord, Attachment, FileContent, Message
+from agents_app.models import AgentRecord, Attachment, Message
+from agents_app.models.attachments import FileContent
 from agents_app.services import attachments, conversations, skills, turns
 from agents_app.services.validation import UserMessage
 from agents_app.testing import Call, ScriptedModel, run_until_idle
@@ -87,7 +88,7 @@ def test_a_script_reads_an_attachment_and_the_user_downloads_its_report(owner, c
 def test_a_script_gets_only_the_files_that_its_transcript_shows(owner):
     def maker(name, **options):
         return tool(name=name, **options)(
-            lambda: ToolResult("", [ToolFile(b"made", f"{name}.txt")])
+            lambda: ToolResult("", [ToolFile(f"{name}.txt", "", b"made")])
         )
 
     source = kit({"a.sh": "cd /attachments; grep . *"})
