@@ -10,5 +10,6 @@ urlpatterns = [
         visitor_views.attachment,
         name="visitor-attachment",
     ),
+    path("chat/visitor/files/<uuid:pk>/", visitor_views.script_output, name="visitor-file"),
     path("chat/<slug:agent>/<str:name>/", views.chat, name="chat-conversation"),
 ]

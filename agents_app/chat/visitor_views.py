@@ -16,6 +16,7 @@ from agents_app.files import storage
 from agents_app.files.downloads import untrusted
 from agents_app.models import Attachment, Visitor
 from agents_app.services.conversations import find_conversation
+from agents_app.services.skills import output_for_visitor
 from agents_app.usage.visitors import admit_action
 
 
@@ -67,6 +68,17 @@ def attachment(request: HttpRequest, pk: UUID) -> HttpResponseBase:
     except AgentsError as error:
         return _refusal(error)
     return untrusted(data, found.filename, found.media_type, show=found.is_image)
+
+
+@login_not_required
+@never_cache
+@require_safe
+def script_output(request: HttpRequest, pk: UUID) -> HttpResponseBase:
+    """A file that a skill's script has put out in one of the visitor's conversations."""
+    try:
+        return untrusted(*output_for_visitor(request.session.get(visitors.SESSION_KEY), pk))
+    except AgentsError as error:
+        return _refusal(error)
 
 
 def _attachment_of(key: str | None, pk: UUID) -> Attachment:

@@ -9,6 +9,7 @@ from agents_app.models import Attachment, Message, Run
 from skills_app import SkillError
 from skills_app.scripts import InputFile
 
+from .data import TurnInput
 from .transcript import Part, PartialAnswer
 
 
@@ -20,7 +21,13 @@ def attachments_of(run: Run) -> list[InputFile]:
     stored = Attachment.objects.filter(conversation=run.conversation_id).defer("text")
     if not (files := {str(file.pk): file for file in stored}):
         return []
-    ids = dict.fromkeys(_shown(run))
+    own, earlier, top = _of_answer(run), files, run
+    if run.parent_id:  # A sub-agent sees only its task.
+        task = TurnInput.of(run).task
+        earlier = {key: file for key, file in files.items() if file.filename in task}
+        top = Run.objects.filter(pk=run.root_id, conversation=run.conversation_id).first() or run
+    shown = [*(_of_answer(top) if top is not run else []), *_of_messages(top)]
+    ids = dict.fromkeys([*own, *(key for key in shown if key in earlier)])
     silent: set[str] = set()
     return [
         InputFile(file.filename, file.size, partial(_read, file, silent))
@@ -29,14 +36,15 @@ def attachments_of(run: Run) -> list[InputFile]:
     ]
 
 
-def _shown(run: Run) -> Iterator[str]:
-    yield from _ids(PartialAnswer(log.scan(run.id)).parts)
-    # A sub-agent's own position may come after messages that are still waiting in line.
-    top = Run.objects.filter(pk=run.root_id, conversation=run.conversation_id).first()
+def _of_answer(run: Run) -> Iterator[str]:
+    return _ids(PartialAnswer(log.scan(run.id)).parts)
+
+
+def _of_messages(run: Run) -> Iterator[str]:
     messages = Message.objects.filter(
         conversation=run.conversation_id,
         superseded=False,
-        position__lt=(top and top.position) or run.position or 0,
+        position__lt=run.position or 0,
         parts__contains='"agents":{"id":"',
     )
     for parts in messages.order_by("-position").values_list("parts", flat=True).iterator(20):

@@ -111,7 +111,8 @@ def _mount(source: str | Path, target: str | Path = "") -> list[str]:
 def _python() -> tuple[str, list[str]]:
     """By default the standard library of the server's Python, without the server's packages."""
     if conf.PYTHON:
-        given = Path(conf.PYTHON)
+        if not (given := Path(conf.PYTHON)).is_file():
+            raise SkillError("The interpreter that SKILLS_PYTHON names is not on this machine.")
         homes = {given.parent.parent, given.resolve().parent.parent}
         return str(given), [
             word

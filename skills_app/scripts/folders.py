@@ -40,10 +40,12 @@ class Collector:
     def collect(self, root: int, given: Mapping[str, bytes]) -> None:
         """Add what is new or changed in a folder that began with ``given``."""
         known = {*given, *(str(up) for path in given for up in PurePosixPath(path).parents)}
-        for folder, folders, names, handle in os.fwalk(dir_fd=root):
+        for folder, folders, names, handle in os.fwalk(dir_fd=root, onerror=_fail):
             for name in sorted(names + folders):
                 path = str(PurePosixPath(folder, name))
                 found = os.stat(name, dir_fd=handle, follow_symlinks=False)
+                if name in folders and not stat.S_ISDIR(found.st_mode):
+                    folders.remove(name)  # or the walk would open what it links to
                 regular, size = stat.S_ISREG(found.st_mode), found.st_size
                 if regular and path in given and size == len(given[path]):
                     if _read(name, handle, size) == given[path]:
@@ -67,6 +69,10 @@ class Collector:
     def _keep(self, path: str, data: bytes) -> None:
         while self.files.setdefault(path, data) != data:
             path = paths.normalise(f"work/{path}")
+
+
+def _fail(error: OSError) -> None:
+    raise error
 
 
 def _read(name: str, folder: int, size: int) -> bytes:

@@ -24,13 +24,17 @@ DISTRIBUTIONS = {
 }
 _MODULE = re.compile(r"(?:No module named|Missing optional dependency) ['`]?(\w{1,80})")
 # Many scripts catch the ImportError, and print advice of their own.
-_ADVICE = re.compile(r"\bpip3? install ['\"]?(\w[\w-]{0,80})")
+_ADVICE = re.compile(
+    r"(?is)\b(?:not (?:installed|found|available)|missing|required)\b.{0,200}?"
+    r"\bpip3? install ['\"]?(\w[\w-]{0,80})"
+)
 _NPM = re.compile(
     r"(?:Cannot find (?:module|package)|Could not find (?:a matching )?package(?: for)?"
     r"|Could not resolve|Import|import path) ['\"](?:npm:)?((?:@[\w.-]{1,80}/)?\w[\w.-]{0,80})"
 )
 _PROGRAM = re.compile(
-    r"([\w.+-]{1,80}): (?:command )?not found$|^(?:/usr/bin/)?env: \W([\w.+-]{1,80})\W: No such",
+    r"([\w.+-]{1,80}): command not found$|: \d+: ([\w.+-]{1,80}): not found$"
+    r"|^(?:/usr/bin/)?env: \W([\w.+-]{1,80})\W: No such",
     re.MULTILINE,
 )
 _NOT_STARTED = re.compile(r"_execute_child\n(?:.*\n){1,2}FileNotFoundError: .*'([\w./+-]{1,80})'")

@@ -10,6 +10,7 @@ import pytest
 from django.test import Client
 
 from agents_app import ToolFile, ToolResult, tool
+from agents_app.agents.base import declared_agents
 from agents_app.models import AgentRecord, Attachment, Message
 from agents_app.models.attachments import FileContent
 from agents_app.services import attachments, conversations, skills, turns
@@ -88,7 +89,7 @@ def test_a_script_reads_an_attachment_and_the_user_downloads_its_report(owner, c
 def test_a_script_gets_only_the_files_that_its_transcript_shows(owner):
     def maker(name, **options):
         return tool(name=name, **options)(
-            lambda: ToolResult("", [ToolFile(f"{name}.txt", "", b"made")])
+            lambda: ToolResult("", files=[ToolFile(f"{name}.txt", "", b"made")])
         )
 
     source = kit({"a.sh": "cd /attachments; grep . *"})
@@ -117,6 +118,17 @@ def test_a_script_gets_only_the_files_that_its_transcript_shows(owner):
         "The attachment 'lost.txt' was left out: it is no longer stored.",
         "An earlier attachment 'a.csv' is at /attachments/a (2).csv.",
     ]
+
+
+def test_a_sub_agents_script_gets_the_files_that_its_task_names(owner):
+    child = declare(skills=[kit({"a.sh": "ls /attachments"})], skill_scripts=True)
+    parent = declare(declared_agents[child].as_tool(name="delegate"))
+    opened = conversations.open_conversation(owner, parent, "default")
+    calls = Call("delegate", task="Sum sales.csv."), Call("run_skill_script", path="kit/a.sh")
+    with ScriptedModel(*calls, "Summed.", "Done.") as model:
+        say(opened, ("sales.csv", b"1"), ("private.txt", b"2"))
+        run_until_idle()
+    assert json.loads(tool_results(model.requests[2])[0])["stdout"] == "sales.csv\n"
 
 
 def test_attachments_are_limited_and_never_take_the_place_of_code(settings):
@@ -166,6 +178,7 @@ AS_WRITTEN = {
     "common.cjs": "function f() { console.log('ok'); }\nmodule.exports = f;\nrequire.main && f();",
     "module": "#!/usr/bin/env node\nimport fs from 'fs'; await fs.writeSync(1, 'ok\\n');",
     "mixed.js": "import w from './lib/word.js'; export const f = 1; console.log(w.word);",
+    "common.ts": "const w: string = require('./lib/word.json'); console.log(w);",
     "main.ts": "import { word } from './lib/typed'; if (import.meta.main) console.log(word);",
 }
 LIBRARY = {
@@ -194,7 +207,12 @@ def test_a_commonjs_function_is_called_and_a_file_that_is_no_script_is_refused()
     ("path", "code", "named", "how"),
     [
         ("a.py", "import yaml.nodes", "pip install PyYAML", "SKILLS_PYTHON"),
-        ("a.py", "print('Run: pip install pypdf'); exit(1)", "module pypdf", "SKILLS_PYTHON"),
+        (
+            "a.py",
+            "print('Not installed. Run pip install pypdf'); exit(1)",
+            "module pypdf",
+            "SKILLS_PYTHON",
+        ),
         ("a.py", "import subprocess; subprocess.run(['no-such'])", "program no-such", "/usr/bin"),
         ("a.sh", "no-such; true", "program no-such", "/usr/bin"),
         ("a", "#!/usr/bin/env no-such", "program no-such", "SKILLS_SCRIPT_MOUNTS"),
@@ -207,6 +225,13 @@ def test_what_is_missing_is_named_with_how_to_provide_it(path, code, named, how)
     result = run_script(path, code)
     assert len(result.get("notes", ())) == 1, result
     assert named in result["notes"][0] and how in result["notes"][0]
+
+
+def test_a_scripts_own_complaints_are_not_taken_for_that(settings):
+    code = "echo 'Usage: pip install pypdf, then run me' >&2; echo 'order 17: not found' >&2; false"
+    assert "notes" not in run_script("a.sh", code)
+    settings.SKILLS_PYTHON = "/no/such/bin/python"
+    assert "SKILLS_PYTHON" in run_script("a.py", "")
 
 
 def test_following_that_advice_provides_it(settings, tmp_path):

@@ -71,6 +71,7 @@ function isCommonJs(path, source) {
 // The `node` command passes --program, since it calls no export.
 const onlyProgram = Deno.args[0] === "--program";
 const [given, ...args] = Deno.args.slice(onlyProgram ? 1 : 0);
+if (!given || given.startsWith("-")) throw new Error("Here, node is Deno, and runs only: node FILE [ARGS]");
 const script = resolve(given);
 const source = await Deno.readTextFile(script);
 process.argv = [process.argv[0], script, ...args];
@@ -80,12 +81,15 @@ let run;
 if (isCommonJs(script, source)) {
   const exported = Module._load(script, null, true);
   // A program may export its main function for its tests, and has already called it.
-  if (!/^#!|\brequire\.main\b|\bmodule\.parent\b/.test(source)) run = exported?.default ?? exported;
+  if (!/^#!|\brequire\.main\b|\bmodule\.parent\b|\bprocess\.argv\b/.test(source)) {
+    run = exported?.default ?? exported;
+  }
 } else {
   const exported = await import(pathToFileURL(script).href);
   run = exported.default;
   const isProgram = onlyProgram || /^#!|\bprocess\.argv\b|\bDeno\.args\b/.test(source);
-  if (typeof run !== "function" && ("run" in exported || "default" in exported) && !isProgram) {
+  const meantToRun = "run" in exported || /^export default\b/m.test(source);
+  if (typeof run !== "function" && meantToRun && !isProgram) {
     throw new Error("The script must `export default` a function.");
   }
 }
