@@ -25,7 +25,8 @@ def attachments_of(run: Run) -> list[InputFile]:
     if run.parent_id:  # A sub-agent sees only its task.
         task = TurnInput.of(run).task
         earlier = {key: file for key, file in files.items() if file.filename in task}
-        top = Run.objects.filter(pk=run.root_id, conversation=run.conversation_id).first() or run
+        same = Run.objects.filter(conversation=run.conversation_id)
+        top = same.filter(pk=run.root_id or run.pk).first() or run
     shown = [*(_of_answer(top) if top is not run else []), *_of_messages(top)]
     ids = dict.fromkeys([*own, *(key for key in shown if key in earlier)])
     silent: set[str] = set()
