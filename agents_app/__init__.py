@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from .results import RunTimeout as RunTimeout
     from .schedules.actions import ScheduledContext as ScheduledContext
     from .services.schedules import schedule as schedule
+    from .tools.citations import Citation as Citation
     from .tools.context import ToolContext as ToolContext
     from .tools.files import ToolFile as ToolFile
     from .tools.files import ToolResult as ToolResult
@@ -67,6 +68,7 @@ _EXPORTS = {
     "CallContext": "agents.contexts",
     "CannotWait": "results",
     "Channel": "messaging.channel",
+    "Citation": "tools.citations",
     "CompactContext": "agents.compaction",
     "Compactor": "agents.compaction",
     "ErrorContext": "agents.contexts",

@@ -14,6 +14,8 @@ from .agents.skills import SkillTool
 from .auth import oauth, origins
 from .db import keepalives
 from .engine import kinds, releases, sweep, transitions, wakeups
+from .knowledge import access, documents, indexing, querysets
+from .knowledge.tools import KnowledgeTool
 from .mcp.client import catalogue, declared, grants
 from .mcp.client.tools import RemoteTool
 from .mcp.http_server import streams
@@ -68,8 +70,11 @@ def _register_runs() -> None:
     kinds.register(actions.METHOD, actions.MethodKind())
     kinds.register(deliveries.WEBHOOK, deliveries.WebhookKind())
     kinds.register(replies.REPLY, sending.ReplyKind())
+    kinds.register(documents.INDEXING, indexing.IndexingKind())
+    kinds.register(querysets.SYNC, querysets.SyncKind())
     firing.add_action(actions.PROMPT, actions.start_turn)
     firing.add_action(actions.METHOD, actions.start_method)
+    register_tool_kinds(KnowledgeTool)
     releases.add_inventory(inventory.inventory)
     releases.add_inventory(definition.inventory)
     transitions.on_ending(events.run_ended)
@@ -99,6 +104,8 @@ def _register_sweep() -> None:
     sweep.add_housekeeping(deletion.carry_on)
     sweep.add_housekeeping(attachments.prune)
     sweep.add_housekeeping(messages.index_some)
+    sweep.add_housekeeping(indexing.sweep, every=10)
+    sweep.add_housekeeping(querysets.sweep, every=60)
     sweep.add_housekeeping(streams.expire)
     sweep.add_housekeeping(oauth.prune, every=60)
     sweep.add_housekeeping(permits.prune)
@@ -111,6 +118,7 @@ def _connect_signals(app: AppConfig) -> None:
     post_migrate.connect(registry.create_rows, sender=app)
     post_migrate.connect(_after_migrate, sender=app)
     post_delete.connect(skills.forget_deleted, sender=Conversation)
+    access.connect_signals()
     cascades.connect_signals()
     origins.connect_signals()
     visitors.connect_signals()

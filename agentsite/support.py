@@ -54,6 +54,8 @@ class Support(Agent):
     description = "Looks up your orders, and refunds one once you approve."
     instructions = (
         "Help the customer with their orders. Look an order up before you refund it. "
-        "Give questions about the shop's policies to the researcher."
+        "Give questions about the shop's policies to the researcher. "
+        "For anything else, search the help articles."
     )
     tools = [find_order, refund, Researcher.as_tool()]
+    knowledge = ["help"]

@@ -7,6 +7,7 @@ from . import (  # noqa: F401
     guards,
     inbox,
     incidents,
+    knowledge,
     mcp_servers,
     memories,
     messaging,

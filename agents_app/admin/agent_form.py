@@ -30,7 +30,7 @@ from agents_app.conf import conf
 from agents_app.engine.recovery import giving_up
 from agents_app.errors import AgentsError
 from agents_app.llm import APIS
-from agents_app.models import AgentRecord
+from agents_app.models import AgentRecord, Collection
 from agents_app.models.agents import FormerSlug
 from agents_app.services.validation import parse_json
 from agents_app.tools.base import BaseTool
@@ -152,6 +152,10 @@ class AgentForm(ModelForm):
     sub_agents = checkboxes(
         _("Sub-agents"), _("Each is a tool named by its slug. The model reads its description.")
     )
+    knowledge = checkboxes(
+        _("Knowledge"),
+        _("The agent searches the site's and its tenant's collections of these names."),
+    )
     skills = checkboxes(_("Skills"))
     script_tools = checkboxes(
         _("Tools granted to scripts"),
@@ -187,7 +191,12 @@ class AgentForm(ModelForm):
         stored = record.parameters
         self.initial["parameters"] = json.dumps(stored, ensure_ascii=False) if stored else ""
         self._offer_tools()
-        for name in self.fields.keys() & {"strict_finish", "skill_scripts", "native_pdfs"}:
+        for name in self.fields.keys() & {
+            "strict_finish",
+            "skill_scripts",
+            "native_pdfs",
+            "remembers",
+        }:
             choices = [("unknown", _("Default")), ("true", _("Yes")), ("false", _("No"))]
             self.fields[name].widget.choices = choices
         for name in self.fields.keys() & {"api", "fallback_api"}:
@@ -216,9 +225,16 @@ class AgentForm(ModelForm):
             hint = _("There are none to add. Declare one with @tool in an agents.py.")
             fields["tools"].help_text = hint
         fields["sub_agents"].choices = self._sub_agent_choices()
+        fields["knowledge"].choices = self._knowledge_choices()
         fields["skills"].choices = skill_choices(record.skills)
         tools = [*registered_tools.values(), *self.code.tools]
         fields["script_tools"].choices = script_tool_choices(tools, record.script_tools)
+
+    def _knowledge_choices(self) -> list[tuple[str, str]]:
+        known = set(Collection.objects.values_list("name", flat=True))
+        hint = _("No collection has this name, so searches find nothing in it.")
+        names = sorted(known - {*self.code.knowledge} | {*(self.instance.knowledge or ())})
+        return [(name, name if name in known else _missing(name, hint)) for name in names]
 
     def _sub_agent_choices(self) -> list[tuple[str, str]]:
         record, rows = self.instance, {row.slug: row for row in AgentRecord.objects.all()}

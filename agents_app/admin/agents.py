@@ -21,7 +21,7 @@ from agents_app.agents.skills import EVERY_SKILL, SOURCE_PREFIX
 from agents_app.agents.sub_agents import AgentTool
 from agents_app.conf import conf
 from agents_app.mcp.client import declared
-from agents_app.models import AgentRecord, McpLink, McpServer
+from agents_app.models import AgentRecord, Collection, McpLink, McpServer
 from agents_app.services import skills
 from agents_app.services.connection_test import probe
 from agents_app.tools.function import registered_tools
@@ -45,6 +45,7 @@ class Inventory:
             self._slugs |= {slug, former}
         self._skills = {EVERY_SKILL, *(skill.name for skill in skills.site_skills())}
         self._skills |= {SOURCE_PREFIX + key for key in skills.source_names()}
+        self._collections = set(Collection.objects.values_list("name", flat=True))
         stored = McpServer.objects.filter(owner=None, declared=False)
         self._servers = {*stored.values_list("server_id", flat=True), *declared.declarations()}
 
@@ -58,6 +59,7 @@ class Inventory:
             gettext("tool missing"): {*record.tools} - registered_tools.keys(),
             gettext("sub-agent missing"): {*record.sub_agents, *children} - self._slugs,
             gettext("skill missing"): named,
+            gettext("collection missing"): {*agent.knowledge} - self._collections,
             gettext("MCP server missing"): declared.uses_of(agent).keys() - self._servers,
         }
         return [label for label, names in missing.items() if names]
@@ -72,7 +74,7 @@ def parents_of(record: AgentRecord) -> list[str]:
 
 DECLARED = _(
     "This agent is declared in code. A blank field keeps the class's value, shown in grey. "
-    "Tools, sub-agents, skills and parameters are added to the class's."
+    "Tools, sub-agents, knowledge, skills and parameters are added to the class's."
 )
 RECOVERY = (
     "stall_timeout",
@@ -137,8 +139,10 @@ class AgentAdmin(DeletesConversations, BaseAdmin):
         former = ["old_slugs", "forget_slugs"] if obj and obj.former_slugs.exists() else []
         tools, parameters = ["tools", "sub_agents"], "parameters"
         skill_list, granted = "skills", "script_tools"
+        knows = [*(["class_knowledge"] if declared else []), "knowledge", "remembers"]
         if obj and not self.has_change_permission(request, obj):
             skill_list, granted = "chosen_skills", "chosen_script_tools"
+            knows[-2] = "chosen_knowledge"
             key, parameters = ["has_key"], "chosen_parameters"
             fallback_key, test, learnt = ["has_fallback_key"], [], learnt[:1]
             tools, former = ["chosen_tools", "chosen_sub_agents"], former[:1]
@@ -154,6 +158,7 @@ class AgentAdmin(DeletesConversations, BaseAdmin):
             (None, {"fields": identity, "description": DECLARED if declared else None}),
             (_("Access"), {"fields": ["enabled", "audience", "groups", "allow_visitors"]}),
             (_("Tools"), {"fields": [*(["class_tools"] if declared else []), *tools, "max_steps"]}),
+            (_("Knowledge and memory"), {"fields": knows}),
             (_("Skills"), {"fields": [*(["class_skills"] if declared else []), *skilled]}),
             (_("Model"), {"fields": [*model, *test]}),
             (_("Fallback"), {"fields": fallback, "description": FALLBACK_HELP, **tuning}),
@@ -169,6 +174,8 @@ class AgentAdmin(DeletesConversations, BaseAdmin):
 
     def get_readonly_fields(self, request: HttpRequest, obj: AgentRecord | None = None) -> Any:
         shown = (
+            "class_knowledge",
+            "chosen_knowledge",
             "class_skills",
             "chosen_skills",
             "chosen_script_tools",
@@ -297,6 +304,14 @@ class AgentAdmin(DeletesConversations, BaseAdmin):
         named = declared_agents[record.slug].skills
         labels = (item if isinstance(item, str) else item.label for item in named)
         return ", ".join(labels) or str(_("none"))
+
+    @admin.display(description=_("From the class"))
+    def class_knowledge(self, record: AgentRecord) -> str:
+        return ", ".join(declared_agents[record.slug].knowledge) or str(_("none"))
+
+    @admin.display(description=_("Knowledge"))
+    def chosen_knowledge(self, record: AgentRecord) -> str:
+        return ", ".join(record.knowledge or ()) or str(_("none"))
 
     @admin.display(description=_("Skills"))
     def chosen_skills(self, record: AgentRecord) -> str:

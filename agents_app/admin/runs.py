@@ -12,6 +12,8 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from agents_app.errors import AgentsError
+from agents_app.knowledge.documents import INDEXING
+from agents_app.knowledge.querysets import SYNC
 from agents_app.models import Approval, Conversation, Incident, Run, Schedule, Status, Step
 from agents_app.schedules.actions import METHOD
 from agents_app.sender import Sender
@@ -56,6 +58,8 @@ class KindFilter(admin.SimpleListFilter):
             (WEBHOOK, _("webhook")),
             (HOOK, _("hook")),
             ("reply", _("reply")),
+            (INDEXING, _("indexing")),
+            (SYNC, _("knowledge sync")),
         ]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Run]) -> QuerySet[Run]:

@@ -16,7 +16,7 @@ from agents_app.files.outputs import files_in
 from agents_app.models import Compaction, Conversation, Message, Run, Status
 from agents_app.services import incidents, runs
 from agents_app.turns import posts
-from agents_app.turns.transcript import Part, revealed
+from agents_app.turns.transcript import Part, is_source, revealed
 
 from .display import badge, readable, status_badge
 
@@ -150,6 +150,8 @@ def _block(part: Part, role: str) -> dict[str, Any]:
     if kind == "file":
         size = part.get("providerMetadata", {}).get("agents", {}).get("size")
         return {"kind": kind, "name": part.get("filename"), "type": part["mediaType"], "size": size}
+    if is_source(part):
+        return {"kind": "source", "name": part["title"], "url": part.get("url")}
     if kind == "data-compaction" and (data := part["data"]).get("status") == "done":
         figures = {"before": data.get("tokensBefore"), "after": data.get("tokensAfter")}
         return {"kind": "compaction", "id": data.get("id"), **figures}

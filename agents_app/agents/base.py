@@ -76,6 +76,8 @@ class Agent:
     """If True, people who are not signed in may chat. ``ctx.user`` is then a ``Visitor``."""
     tell_date: bool = False
     """Whether the model is told when each message was sent, in its sender's time zone."""
+    knowledge: Sequence[str] = ()
+    """The names of the collections that it can search."""
     remembers: bool = False
     """Whether it keeps facts about each user between conversations."""
 
@@ -260,7 +262,7 @@ def _check(agent: type[Agent]) -> None:
         )
     if (other := _path(declared_agents.get(agent.slug, agent))) != path:
         raise ImproperlyConfigured(f"{other} and {path} both have the slug {agent.slug!r}.")
-    for name in ("skills", "script_tools"):
+    for name in ("skills", "script_tools", "knowledge"):
         if isinstance(getattr(agent, name), str | Source):
             raise ImproperlyConfigured(f"{path}.{name} must be a list.")
     if agent.workspace not in get_args(Access):

@@ -45,6 +45,7 @@ OVERRIDES = (
     "description",
     "instructions",
     "allow_visitors",
+    "remembers",
     "max_steps",
     "strict_finish",
     "native_pdfs",
@@ -121,6 +122,7 @@ def describe(record: AgentRecord) -> Agent:
     _override_models(agent, record)
     agent.name = agent.name or capfirst(record.slug.replace("-", " ").replace("_", " "))
     agent.skills = [*agent.skills, *record.skills]
+    agent.knowledge = [*agent.knowledge, *(record.knowledge or ())]
     agent.script_tools = [*agent.script_tools, *record.script_tools]
     agent.parameters = {**agent.parameters, **record.parameters}
     return agent

@@ -16,6 +16,7 @@ from agents_app.llm.truncation import shorten_text
 from agents_app.models import Run, ToolCall
 from agents_app.tools import calling
 from agents_app.tools.base import BaseTool
+from agents_app.tools.citations import Citation
 from agents_app.tools.files import ToolFile, ToolResult
 from agents_app.tools.function import ToolError
 from agents_app.tools.results import MAX_ERROR_CHARS, as_json, as_result
@@ -46,6 +47,8 @@ class GuardedCall:
     """Whether the result that ``after_tool`` is given is the text of an error."""
     files: list[ToolFile] = field(default_factory=list)
     """The result's files, which ``after_tool`` may change or remove."""
+    citations: list[Citation] = field(default_factory=list)
+    """The result's citations, likewise."""
 
 
 @dataclass(frozen=True)
@@ -114,12 +117,14 @@ class ToolGuards:
         hook, context = self._agent.after_tool, RunContext.of(self.run)
         record = partial(guards.record, context, AFTER, _subject(call))
         given = GuardedCall(call.id, call.name, deepcopy(call.arguments), failed, [*result.files])
+        given.citations = [*result.citations]
 
         def consult() -> ToolResult:
             content = deepcopy(result.content)
             answer = calling.call(hook, given, content, context)
             if not isinstance(answer, ToolResult):
-                answer = ToolResult(content if answer is None else answer, files=given.files)
+                kept = content if answer is None else answer
+                answer = ToolResult(kept, files=given.files, citations=given.citations)
             checked = as_result(answer)
             if failed:
                 return ToolResult(shorten_text(str(checked.content), MAX_ERROR_CHARS))

@@ -131,6 +131,7 @@ class AgentSerializer(Shape):
     slug = serializers.CharField()
     name = serializers.CharField()
     description = serializers.CharField()
+    remembers = serializers.BooleanField()
 
 
 class ConversationSerializer(Shape):

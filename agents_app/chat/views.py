@@ -21,7 +21,7 @@ from agents_app.auth import oauth, tenants, visitors
 from agents_app.auth.access import offered_to
 from agents_app.conf import conf
 from agents_app.errors import AgentsError
-from agents_app.models import Visitor
+from agents_app.models import Memory, Visitor
 from agents_app.services import signed_context
 from agents_app.services.approvals import MAX_REASON_CHARS
 from agents_app.services.conversations import MAX_TITLE_CHARS, draft
@@ -77,7 +77,14 @@ def widget_context(
     visiting = isinstance(user, Visitor)
     records = [found.agent] if visiting else offered_to(user, tenant).order_by("slug")
     offered = [describe(record) for record in records]
-    agents = [{"slug": a.slug, "name": a.name, "description": a.description} for a in offered]
+    # Facts stay within their user's reach after ``remembers`` is turned off.
+    facts = Memory.objects.none() if visiting else Memory.objects.filter(owner=user.pk)
+    kept = {*facts.filter(tenant=tenant).values_list("agent__slug", flat=True).distinct()}
+    agents = [
+        {"slug": a.slug, "name": a.name, "description": a.description}
+        | {"remembers": a.remembers or a.slug in kept}
+        for a in offered
+    ]
     filters = [FILE_FILTERS.get(kind, "") for kind in conf.FILE_KINDS]
     return {
         "agents": agents,

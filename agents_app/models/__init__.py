@@ -7,6 +7,7 @@ from .faults import Fault
 from .guards import GuardDecision
 from .hand_overs import HandOver
 from .incidents import Attempt, Cause, Incident, Outcome
+from .knowledge import Collection, Document, Passage
 from .mcp_servers import McpCredential, McpLink, McpServer
 from .mcp_sessions import McpEvent, McpSession, McpStream
 from .memories import Memory
@@ -34,9 +35,11 @@ __all__ = [
     "Cause",
     "ChannelMessage",
     "ChannelThread",
+    "Collection",
     "Compaction",
     "Conversation",
     "DailyUsage",
+    "Document",
     "EndpointOutage",
     "Fault",
     "FormerSlug",
@@ -57,6 +60,7 @@ __all__ = [
     "OAuthClient",
     "OAuthGrant",
     "Outcome",
+    "Passage",
     "Price",
     "Priority",
     "RequestPermit",

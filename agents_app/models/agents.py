@@ -101,6 +101,13 @@ class AgentRecord(models.Model):
         blank=True,
         choices=[("none", _("none")), ("read", _("read")), ("read-write", _("read and write"))],
     )
+    knowledge = JSONTextField(_("knowledge"), null=True, blank=True)  # collections' names
+    remembers = models.BooleanField(
+        _("remembers"),
+        null=True,
+        blank=True,
+        help_text=_("Keeps facts about each user between conversations."),
+    )
     max_steps = models.PositiveIntegerField(_("step limit"), null=True, blank=True)
 
     stall_timeout = models.PositiveIntegerField(

@@ -1,4 +1,4 @@
-"""A result that has files."""
+"""A result that has files or citations."""
 
 import mimetypes
 from collections.abc import Iterable
@@ -9,6 +9,8 @@ from typing import Any
 from django.core.files import File
 
 from agents_app.conf import conf
+
+from .citations import Citation
 
 IMAGE_SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
@@ -35,19 +37,29 @@ class ToolFile:
 
 
 class ToolResult:
-    """What a tool returns to give the model and the user files as well as ``content``.
+    """What a tool returns to give the model and the user files, or to cite its sources.
 
     A Django ``File`` is read at once, so it may be closed afterwards.
     """
 
-    def __init__(self, content: Any = "", *, files: Iterable["ToolFile | File[Any]"] = ()) -> None:
+    def __init__(
+        self,
+        content: Any = "",
+        *,
+        files: Iterable["ToolFile | File[Any]"] = (),
+        citations: Iterable[Citation] = (),
+    ) -> None:
         if isinstance(files, File | ToolFile | bytes | str):
             raise TypeError("A ToolResult's “files” must be a list.")
         self.content = content
         self.files = [file if isinstance(file, ToolFile) else read_file(file) for file in files]
+        self.citations = list(citations) if isinstance(citations, Iterable) else [citations]
+        if not all(isinstance(c, Citation) for c in self.citations):
+            raise TypeError("A ToolResult's “citations” must be a list of Citation objects.")
 
     def __repr__(self) -> str:
-        return f"ToolResult({self.content!r}, files={self.files!r})"
+        cited = f", citations={self.citations!r}" if self.citations else ""
+        return f"ToolResult({self.content!r}, files={self.files!r}{cited})"
 
 
 def read_file(file: "File[Any]") -> ToolFile:

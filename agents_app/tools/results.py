@@ -24,7 +24,7 @@ from agents_app.errors import AgentsError
 from agents_app.llm.truncation import shorten, shorten_text
 from agents_app.models import Run
 
-from .files import ToolFile, ToolResult
+from .files import ToolResult
 from .function import ToolError
 from .schema import InvalidArguments
 from .values import for_model, without_files
@@ -95,10 +95,10 @@ def as_json(value: Any) -> Any:
 
 
 def as_result(value: Any) -> ToolResult:
-    """What a tool returned, as its files and as content that can be stored."""
-    files: list[ToolFile] = []
-    content = for_model(without_files(value, files))
-    return ToolResult(shorten(clean(content), MAX_OUTPUT_CHARS), files=files)
+    """What a tool returned, as its files, its citations and content that can be stored."""
+    result = ToolResult()
+    result.content = shorten(clean(for_model(without_files(value, result))), MAX_OUTPUT_CHARS)
+    return result
 
 
 def as_output(value: Any) -> Any:

@@ -34,31 +34,32 @@ _SIGNATURES = {**IMAGE_SIGNATURES, "application/pdf": rb"%PDF-\d"}
 _COLLECTIONS: Any = (list, tuple, set, frozenset, deque, range, MappingView, Page, Iterator)
 
 
-def without_files(value: Any, files: list[ToolFile], *, top: bool = True) -> Any:
-    """Moves the files in what a tool returned to ``files``. One inside it leaves its name.
+def without_files(value: Any, found: ToolResult, *, top: bool = True) -> Any:
+    """Moves the files and citations in what a tool returned to ``found``. A file leaves its name.
 
     A Django ``File`` inside it stays as it is: ``{"photo": row.photo}`` asks for no contents.
     """
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, ToolResult):
-        files += value.files
-        return without_files(value.content, files, top=top)
+        found.files += value.files
+        found.citations += value.citations
+        return without_files(value.content, found, top=top)
     value = _unwrapped(value, top)
     if isinstance(value, Mapping):
-        return {_key(key): without_files(item, files, top=False) for key, item in value.items()}
+        return {_key(key): without_files(item, found, top=False) for key, item in value.items()}
     if isinstance(value, _COLLECTIONS):
-        return [without_files(item, files, top=False) for item in value]
+        return [without_files(item, found, top=False) for item in value]
     if isinstance(value, BaseModel):
-        return _model_without_files(value, files)
+        return _model_without_files(value, found)
     if is_dataclass(value) and not isinstance(value, ToolFile | type):
         if _files_in(parts := {f.name: getattr(value, f.name) for f in fields(value)}):
-            return without_files(parts, files, top=False)
+            return without_files(parts, found, top=False)
         return value
     if isinstance(value, bytes | bytearray | memoryview):
-        value = _file_or_text(bytes(value), len(files) + 1)
+        value = _file_or_text(bytes(value), len(found.files) + 1)
     if isinstance(value, ToolFile):
-        files.append(value)
+        found.files.append(value)
         return value.name
     return value
 
@@ -128,7 +129,7 @@ def _files_in(value: Any) -> list[Any]:
     return [value] if is_image or isinstance(value, ToolResult) else []
 
 
-def _model_without_files(model: BaseModel, files: list[ToolFile]) -> Any:
+def _model_without_files(model: BaseModel, found: ToolResult) -> Any:
     """The model serialises itself first, so that what it excludes or masks stays unsent."""
     forms: list[tuple[Any, Any]] = []
     for file in _files_in(model):
@@ -146,7 +147,7 @@ def _model_without_files(model: BaseModel, files: list[ToolFile]) -> Any:
             return {key: restored(item) for key, item in part.items()}
         return [restored(item) for item in part] if isinstance(part, list) else part
 
-    return without_files(restored(_dumped(model)), files, top=False)
+    return without_files(restored(_dumped(model)), found, top=False)
 
 
 def _dumped(model: BaseModel) -> Any:

@@ -23,10 +23,12 @@ from agents_app.engine.lease import Lease
 from agents_app.models import LogBatch, Run, Status, ToolCall
 from agents_app.realtime.publish import announce
 from agents_app.tools.base import BaseTool, Toolset
+from agents_app.tools.citations import Citation
+from agents_app.tools.files import ToolResult
 from agents_app.usage.limits import of_tree
 
 from . import inherited, reports, streams, submission
-from .calls import states
+from .calls import sources, states
 from .child_results import awaits_child, calls_made, checks_results, failure, result_of, run_id_for
 from .data import TurnInput
 from .setup import load_run
@@ -58,7 +60,10 @@ class SubAgentTool(BaseTool):
     def results(cls, open_calls: list[ToolCall]) -> list[tuple[ToolCall, Any]]:
         delegated = {run_id_for(call): call for call in open_calls if awaits_child(call)}
         ended = (child for child in Run.objects.filter(pk__in=delegated) if child.ended)
-        return [(delegated[child.id], result_of(child)) for child in ended]
+        return [
+            (delegated[child.id], ToolResult(result_of(child), citations=_citations_of(child)))
+            for child in ended
+        ]
 
     @classmethod
     def review(cls, change: Change, open_calls: list[ToolCall]) -> list[datetime]:
@@ -154,7 +159,8 @@ def _collect(change: Change, open_calls: Iterable[ToolCall]) -> list[datetime]:
         elif child.ended and hooks.defines(child.caller, AFTER):
             deadlines.append(clock.now())  # it ended just after ``results`` was asked
         elif child.ended or not child.awaited:
-            states.succeed(change, call, result_of(child) if child.ended else _silence(child))
+            result = result_of(child) if child.ended else _silence(child)
+            states.succeed(change, call, result, _citations_of(child))
             if recovering:
                 _emit("row", parent, child)
         else:
@@ -165,6 +171,10 @@ def _collect(change: Change, open_calls: Iterable[ToolCall]) -> list[datetime]:
     if recovering:
         events.emit("agent_tool:recovery:complete", parent, run_count=len(delegated))
     return deadlines
+
+
+def _citations_of(child: Run) -> list[Citation]:
+    return sources.cited_by(child) if child.status == Status.COMPLETED else []
 
 
 def report_from_background(child: Run) -> None:

@@ -36,6 +36,11 @@ def is_from_sub_agent(part: Part) -> bool:
     return "runId" in part.get("callProviderMetadata", {}).get("agents", {})
 
 
+def is_source(part: Part) -> bool:
+    """A tool's citation. Its part is the same as its chunk."""
+    return part.get("type") in ("source-url", "source-document")
+
+
 def is_hidden(part: Part) -> bool:
     return "hidden" in part.get("callProviderMetadata", {}).get("agents", {})
 
@@ -162,6 +167,8 @@ class PartialAnswer:
             case ["text" | "reasoning", "end"]:
                 self.open.pop(chunk["id"])["state"] = "done"
             case ["data", "compaction"] if not chunk.get("transient"):
+                self.parts.append(chunk)
+            case ["source", _]:
                 self.parts.append(chunk)
 
     def _tool(self, chunk: Chunk) -> None:

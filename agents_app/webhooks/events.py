@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 # Receivers limit what they accept, so a larger value is left for them to fetch.
 MAX_VALUE_BYTES = 64_000
+UNANNOUNCED = ("reply", "indexing", "knowledge_sync")  # kinds of run that no caller asked for
 
 
 def of_ending(run: Run) -> dict[str, Any]:
@@ -81,7 +82,7 @@ def if_small(name: str, value: Any) -> dict[str, Any]:
 
 
 def run_ended(run: Run) -> None:
-    if run.parent_id is None and run.kind not in (deliveries.WEBHOOK, HOOK, "reply"):
+    if run.parent_id is None and run.kind not in (deliveries.WEBHOOK, HOOK, *UNANNOUNCED):
         _announce(run, "on_ending", f"run.{run.status}", lambda: of_ending(run))
 
 

@@ -12,6 +12,7 @@ Hello! I am a **scripted demo** of a support agent. My lines are canned, but my 
 
 - Ask **where is order 1043?** to see a lookup.
 - Say **refund order 1042**. I will wait for your approval, even through a restart.
+- Ask **do gift cards expire?** and I will answer from a help article, and cite it.
 - Ask **what are your shipping and warranty policies?** and I will hand that to a sub-agent."""
 
 TOPICS = {
@@ -19,6 +20,7 @@ TOPICS = {
     "shipping": r"\bship|\bdeliver",
     "warranty": r"\bwarrant|\bguarantee|\brepair",
 }
+HELP_TOPICS = r"\bgift|\baddress|\bpay|\bcard|\bwash|\bdry"
 
 
 def support(messages: Messages, can_call: bool) -> Reply:
@@ -29,6 +31,8 @@ def support(messages: Messages, can_call: bool) -> Reply:
         name, result = results[-1]
         if name == "researcher" and not result.startswith(("{", "Error: ")):
             return Reply(f"I asked our researcher, who reports:\n\n{result}")
+        if name == "search_knowledge":
+            return Reply(_from_articles(result))
         if name == "find_order" and result.startswith("{"):
             return _about_order(number, json.loads(result), wants_refund and can_call)
         return Reply(_outcome(name, result))
@@ -39,6 +43,9 @@ def support(messages: Messages, can_call: bool) -> Reply:
     if number and (names_an_order or (wants_refund and not about_policy)):
         lookup = Call("find_order", number=number)
         return Reply(reasoning="I should look at the order before anything else.", calls=[lookup])
+    if not about_policy and re.search(HELP_TOPICS, question, re.IGNORECASE):
+        search = Call("search_knowledge", query=question)
+        return Reply(reasoning="A help article may answer this.", calls=[search])
     if about_policy or (_topics(question) and not wants_refund):
         task = Call("researcher", task=f"A customer asks: {question}")
         return Reply(
@@ -73,6 +80,14 @@ def shopfront(messages: Messages, can_call: bool) -> Reply:
             calls=[Call("hand_over", reason="The customer asked for a person.")],
         )
     return Reply("I am a **scripted demo**. Ask about **shipping**, or ask for **a person**.")
+
+
+def _from_articles(result: str) -> str:
+    if not result.startswith("{"):
+        return "Our help articles say nothing about that."
+    best = json.loads(result)["passages"][0]
+    paragraphs = [text for text in best["text"].split("\n\n") if not text.startswith("#")]
+    return " ".join([*paragraphs[:1], best["cite"]])
 
 
 def _about_order(number: str, order: dict[str, str], refunding: bool) -> Reply:

@@ -85,6 +85,9 @@ def populate(user, tenant, agent):
     add(models.WebhookAttempt, delivery=delivery, started_at=now, ended_at=now)
     thread = add(models.ChannelThread, conversation=chat, channel="email", address=word)
     add(models.ChannelMessage, thread=thread, status="failed", notice=word, error=word)
+    shelf = add(models.Collection, name=word, tenant=tenant)
+    paper = add(models.Document, collection=shelf, key=word, title=word, content=word.encode())
+    add(models.Passage, collection=shelf, document=paper, number=1, text=word)
     add(Activation, scope=str(chat.pk), run_id=str(run.pk), name=word, body=word)
     add(StoredFile, scope=str(chat.pk), path=word, data=word.encode(), size=1)
     return made

@@ -135,6 +135,7 @@ PAGES = {
     "GET /chat/visitor/": (403, 403, 403),  # test_visitors.py has the rest
     "GET /chat/visitor/attachments/{attachment}/content/": (404, 404, 404),
     "GET /chat/visitor/files/{file}/": (404, 404, 404),
+    "GET /knowledge/{attachment}/0/": (302, 302, 404),  # tests/knowledge has the rest
     "GET /mcp-servers/{server}/authorise/": (302, 302, 404),
     "GET /mcp-servers/oauth/issuer/callback": (403, 403, 410),
     "GET /mcp-servers/oauth/client.json": (200, 200, 200),

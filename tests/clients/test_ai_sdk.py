@@ -113,6 +113,21 @@ def test_a_sub_agents_approval(page, load, site, script, name, reload):
     assert (effects(site, name), shown["errors"]) == (1, [])
 
 
+def test_citations_arrive_once_through_a_drop(page, load, script):
+    go = threading.Event()
+    question = script.question(Call("cite"), Reply(STORY, hold=(10, go)))
+    page.do("send", {"text": question})
+    page.until(half_told)
+    page.do("drop")
+    page.until(lambda shown: shown["status"] == "ready")
+    page.do("resume")
+    page.until(half_told)
+    go.set()
+    shown = settles_on(page, question, STORY)
+    cited = [part["title"] for part in shown["messages"][-1]["parts"] if "sourceId" in part]
+    assert (cited, shown["errors"]) == (["Refunds", "Handbook"], [])
+
+
 def test_errors_stopping_and_files(page, load, script):
     page.do("send", {"text": " "})
     assert page.until(lambda shown: shown["errors"])["errors"] == ["The message is empty."]

@@ -187,6 +187,15 @@ def test_a_regenerate_that_fails_leaves_the_answer(client, load, site, script, n
     assert "key" in load().until(has_both)["error"]
 
 
+def test_citations_arrive_and_outlast_a_regenerate(client, site, script, name):
+    question = script.question(Call("cite"), "First.", "Second.")
+    for action, text in (("say", question), "First."), (("regenerate",), "Second."):
+        client.do(*action)
+        shown = settles_on(client, site, name, question, text)
+        cited = [part["title"] for part in shown["messages"][-1]["parts"] if "sourceId" in part]
+        assert (cited, shown["errors"]) == (["Refunds", "Handbook"], [])
+
+
 def test_state(client, site, script, name):
     other = site.chat(agent="cashier", name=name)
     assert other.until_type("cf_agent_state")["state"] == client.do("look")["state"] == {"total": 0}

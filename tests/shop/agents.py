@@ -5,7 +5,7 @@ import re
 import signal
 from pathlib import Path
 
-from agents_app import Agent, Model, ToolContext, ToolError, hook, rpc, tool
+from agents_app import Agent, Citation, Model, ToolContext, ToolError, ToolResult, hook, rpc, tool
 
 from . import crash_routines, served_agents, tree_agents  # noqa: F401
 from .models import Effect
@@ -115,6 +115,12 @@ def ring_up(ctx: ToolContext, amount: int) -> int:
     return ctx.state["total"]
 
 
+@tool
+def cite() -> ToolResult:
+    """Look in the handbook."""
+    return ToolResult("Yes.", citations=[Citation("Refunds", "/refunds/"), Citation("Handbook")])
+
+
 class Runner(Agent):
     slug = "runner"
     tools = [record, refund]
@@ -122,7 +128,7 @@ class Runner(Agent):
 
 class Cashier(Agent):
     slug = "cashier"
-    tools = [record, record_then_block, refund, ring_up, count_boxes, Runner.as_tool()]
+    tools = [record, record_then_block, refund, ring_up, count_boxes, cite, Runner.as_tool()]
     terminal_message = "The till is closed."
     initial_state = {"total": 0}
     client_writes_state = True

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from django.core.files.base import ContentFile
 
-from agents_app import Agent, AgentTool, ToolContext, ToolResult, TurnRefused, rpc, tool
+from agents_app import Agent, AgentTool, Citation, ToolContext, ToolResult, TurnRefused, rpc, tool
 from tests.files.samples import image
 
 
@@ -42,6 +42,13 @@ def draw_chart() -> ToolResult:
     return ToolResult("Sales rose.", files=files)
 
 
+@tool(read_only=True)
+def find_article() -> ToolResult:
+    """Read the help."""
+    cited = [Citation("Refunds", "/help/refunds/"), Citation("<b>Trap", "javascript:alert(1)")]
+    return ToolResult("Five days.", citations=cited)
+
+
 class Scout(Agent):
     slug = "scout"
     tools = [refund_order, AgentTool("scout")]
@@ -54,6 +61,7 @@ class Desk(Agent):
         refund_order,
         close_account,
         draw_chart,
+        find_article,
         count_boxes,
         Scout.as_tool(),
         Scout.as_tool(name="scout_later", background=True),

@@ -14,9 +14,9 @@ from agents_app.services import approvals
 from agents_app.testing import ScriptedModel, run_until_idle
 from agentsite import demo_model, support  # noqa: F401
 from agentsite.demo import declare_shop
-from agentsite.management.commands.dev import SAMPLE_ORDERS, seed_orders
+from agentsite.management.commands.dev import SAMPLE_ORDERS, seed_help, seed_orders
 from agentsite.models import Order
-from tests.turns.support import ask
+from tests.turns.support import answer_of, ask
 
 TUTORIAL = (settings.BASE_DIR / "docs/tutorial.md").read_text()
 *STEPS, TEST = re.findall(r"```python\n(.*?)```", TUTORIAL, re.DOTALL)
@@ -72,6 +72,15 @@ def test_the_demo_model_walks_through_it(say):
     run = say("What are your shipping and warranty policies?")
     assert "**Shipping.** Orders leave" in run.output and "two-year warranty" in run.output
     assert run.children.get().tool_calls.count() == 2
+
+
+def test_the_support_agent_answers_from_a_help_article_and_cites_it(say):
+    seed_help()
+    run_until_idle()
+    run = say("Do gift cards expire?")
+    assert "never expire" in run.output and run.output.endswith("[Gift cards]")
+    cited = [part["title"] for part in answer_of(run).parts if part["type"] == "source-url"]
+    assert cited[0] == "Gift cards"
 
 
 def test_a_customer_reaches_only_their_own_orders(say, outsider):

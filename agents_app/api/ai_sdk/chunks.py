@@ -21,6 +21,7 @@ class Chunks:
     def __init__(self, held: Sequence[Part] = ()) -> None:
         self._held = held
         self._calls = {part["toolCallId"]: part for part in held if "toolCallId" in part}
+        self._sources = [part["sourceId"] for part in held if "sourceId" in part]
         self._settled: set[str] = set()
         self._joined_late: set[str] = set()  # calls whose arguments began before this stream
         self._in_step = False
@@ -52,7 +53,7 @@ class Chunks:
                     self._call(part, for_browser),
                 )
             else:
-                is_new = part not in self._held
+                is_new = part not in self._held and part.get("sourceId") not in self._sources
                 chunks = iter([part] if is_new else [])
             if step_due and is_new and not step_begun:
                 yield from self._start_step()

@@ -211,7 +211,7 @@ class Invocation:
             if not self._state.lock_for(update):
                 return None
         self._lease.retract(lambda entry: entry.get("toolCallId") == call.id)
-        first = states.succeed(change, call, output)
+        first = states.succeed(change, call, output, self._verdict.value.citations)
         if first:
             self._verdict.record()
         if first and update:
@@ -278,7 +278,8 @@ def _check_results(lease: Lease, guards: ToolGuards) -> None:
         open_calls = sql.unsettled_calls(lease.run.id)
         for call, result in [found for kind in tool_kinds() for found in kind.results(open_calls)]:
             lease.checkpoint()
-            lease.commit_patiently(verdicts.of_result(guards, call, ToolResult(result)))
+            given = result if isinstance(result, ToolResult) else ToolResult(result)
+            lease.commit_patiently(verdicts.of_result(guards, call, given))
 
 
 def _unrepeatable(call: ToolCall, tool: BaseTool | None) -> str | None:

@@ -20,7 +20,7 @@ The last four are settled, and a settled call never changes: the first result st
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -37,13 +37,15 @@ from agents_app.engine.log import Entry
 from agents_app.llm import CallRequest
 from agents_app.models import Approval, Run, ToolCall
 from agents_app.tools.base import BaseTool, tool_kinds
+from agents_app.tools.citations import Citation
 from agents_app.tools.function import ToolError
 from agents_app.tools.results import as_error
 from agents_app.tools.schema import InvalidArguments
 from agents_app.turns import streams
 from agents_app.turns.submission import CHANNEL_PREFIX
+from agents_app.turns.transcript import is_source
 
-from . import files, hidden
+from . import files, hidden, sources
 
 State = ToolCall.Status
 RUNNABLE = {State.PENDING, State.RUNNING}
@@ -258,9 +260,11 @@ def note_answer(change: Change, call: ToolCall, **answer: Any) -> None:
     _log(change, call, {"mark": "answer", "toolCallId": call.id, **answer})
 
 
-def succeed(change: Change, call: ToolCall, output: Any) -> bool:
+def succeed(
+    change: Change, call: ToolCall, output: Any, citations: Sequence[Citation] = ()
+) -> bool:
     chunk = {"type": "tool-output-available", "toolCallId": call.id, "output": output}
-    if first := _settle(change, call, chunk, status=State.SUCCEEDED, output=output):
+    if first := _settle(change, call, chunk, citations, status=State.SUCCEEDED, output=output):
         files.keep(change.run, output)
     return first
 
@@ -302,10 +306,12 @@ def _update(change: Change, call: ToolCall, **fields: Any) -> bool:
     return sql.update_unsettled_call(change.run.id, call.id, fields)
 
 
-def _settle(change: Change, call: ToolCall, chunk: Entry, **result: Any) -> bool:
+def _settle(
+    change: Change, call: ToolCall, chunk: Entry, citations: Sequence[Citation] = (), **result: Any
+) -> bool:
     """The first result stands. Returns whether this was it."""
     if first := _update(change, call, settled_at=clock.now(), resumption=None, **result):
-        _log(change, call, chunk)
+        _log(change, call, chunk, *sources.record(change, call, citations))
     return first
 
 
@@ -314,4 +320,4 @@ def _log(change: Change, call: ToolCall, *entries: Entry) -> None:
     if change.run.parent_id is None:
         streams.refresh(change)
     elif call.needs_approval:
-        streams.show_in_root(change, logged)
+        streams.show_in_root(change, [entry for entry in logged if not is_source(entry)])

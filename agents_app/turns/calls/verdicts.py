@@ -17,7 +17,8 @@ def of_result(guards: ToolGuards, call: ToolCall, result: ToolResult) -> Settle:
     """Asks the guard, so hold no lock. What it returns says whether the result was the first."""
     verdict = guards.after(call, result)
     output = files.stored(verdict.value, guards.run, None)
-    return _recording(verdict, partial(states.succeed, call=call, output=output))
+    cited = verdict.value.citations
+    return _recording(verdict, partial(states.succeed, call=call, output=output, citations=cited))
 
 
 def of_error(guards: ToolGuards, call: ToolCall, error: str, *, lost: bool = False) -> Settle:

@@ -16,6 +16,7 @@ from agents_app.turns.transcript import (
     Part,
     is_from_sub_agent,
     is_settled,
+    is_source,
     revealed,
     text_of,
 )
@@ -59,7 +60,7 @@ def steps_in(parts: list[Part], replays: Mapping[str, Any] | None) -> list[Step]
 def _is_whole(part: Part) -> bool:
     if "toolCallId" in part:
         return is_settled(part) and part.get("errorText") != CUT_OFF
-    return part["type"] in ("text", "reasoning")
+    return part["type"] in ("text", "reasoning") or is_source(part)
 
 
 def lasting(calls: Sequence[Part], *, reads_too: bool = False) -> list[Part]:
@@ -152,6 +153,9 @@ def as_entries(steps: Sequence[Step]) -> list[Entry]:
 
 def _chunks(part: Part, chunk_id: str) -> Iterator[Entry]:
     kind = part["type"]
+    if is_source(part):
+        yield part
+        return
     if "toolCallId" not in part:
         yield {"type": f"{kind}-start", "id": chunk_id}
         yield {"type": f"{kind}-delta", "id": chunk_id, "delta": part["text"]}

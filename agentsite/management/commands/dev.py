@@ -1,7 +1,9 @@
 import os
 import socket
+import sys
 from argparse import ArgumentParser
 from contextlib import AbstractContextManager, suppress
+from pathlib import Path
 from typing import Any
 
 import uvicorn
@@ -13,6 +15,8 @@ from django.db import connection
 from filelock import FileLock, Timeout
 
 from agents_app.conf import conf
+from agents_app.knowledge.documents import collection_named
+from agents_app.services.knowledge import import_folder
 from agentsite import demo_model
 from agentsite.agents import Assistant
 from agentsite.demo import declare_shop
@@ -56,6 +60,7 @@ class Command(BaseCommand):
             call_command("migrate", interactive=False, verbosity=0)
             sign_in = ensure_superuser()
             seed_orders()
+            seed_help()
             connection.close()
             self.serve(
                 listener,
@@ -150,3 +155,9 @@ def seed_orders() -> None:
         for number, item, total, status in SAMPLE_ORDERS
     ]
     Order.objects.bulk_create(orders, ignore_conflicts=True)
+
+
+def seed_help() -> None:
+    """For the support agent. The server's worker indexes the articles as it starts."""
+    if "agentsite.support" in sys.modules:
+        import_folder(collection_named("help"), Path(demo_model.__file__).parents[1] / "help")

@@ -38,6 +38,7 @@ export class PartialAnswer {
   add(chunk) {
     this.compacting = chunk.type === "data-compaction" && chunk.data.status === "running";
     if (chunk.type === "data-compaction" && !chunk.transient) return void this.parts.push(chunk);
+    if (chunk.type.startsWith("source-")) return void this.parts.push(chunk);
     if (chunk.type === "data-tool-progress") {
       return this.amend(chunk.data.toolCallId, { progress: chunk.data });
     }

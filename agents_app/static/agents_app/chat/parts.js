@@ -1,10 +1,12 @@
 import { setChildren, setText } from "./dom.js";
 import { proseView } from "./prose.js";
+import { sourceList, sourcesIn } from "./sources.js";
 import { toolCard } from "./tool-card.js";
 
 /**
  * How each kind of part is shown; the first match wins, and a part with none is not shown.
- * `create(ui, actions)` returns {element, update(part)}, and is called again if the match changes.
+ * `create(ui, actions)` returns {element, update(part, sources)}, and is called again if the
+ * match changes. Sources are listed after all the other parts.
  */
 export const partViews = [
   { matches: (part) => part.type === "text", create: proseView },
@@ -47,18 +49,21 @@ function reasoningView(ui) {
 /** Shows a message's parts in `element`. A part's view may use one for a nested stream. */
 export function partList(ui, actions, element) {
   let views = [];
+  let cited;
 
   function update(parts) {
+    const sources = sourcesIn(parts);
+    if (sources.length) (cited ??= sourceList(ui)).update(sources);
     views = parts.map((part, index) => {
       const kind = partViews.find(({ matches }) => matches(part));
       if (!kind) return null;
       const { toolCallId } = part;
       const same = views[index]?.kind === kind && views[index].toolCallId === toolCallId;
       const view = same ? views[index] : { kind, toolCallId, ...kind.create(ui, actions) };
-      view.update(part);
+      view.update(part, sources);
       return view;
     });
-    setChildren(element, views.filter(Boolean).map((view) => view.element));
+    setChildren(element, [...views, sources.length && cited].filter(Boolean).map((view) => view.element));
   }
 
   return { update };

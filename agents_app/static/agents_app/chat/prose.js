@@ -1,4 +1,5 @@
 import { morph } from "./dom.js";
+import { linkSources } from "./sources.js";
 
 // For pages that require Trusted Types. The server has already sanitised this HTML.
 const rules = { createHTML: (html) => html };
@@ -10,17 +11,20 @@ export function proseView(ui) {
   let settled = "";
   let settledNodes = 0;
   let shownTail = "";
+  let sourceCount = 0;
 
   element.addEventListener("click", ({ target }) => {
     const button = target.closest('[data-action="copy-code"]');
     if (button) ui.copy(button.closest(".ac-code").querySelector("pre").textContent, button);
   });
 
-  function update({ html = "", tail = "" }) {
-    if (html === settled && tail === shownTail) return;
-    if (!html.startsWith(settled)) [settled, settledNodes] = ["", 0];
-    const added = parse(ui, html.slice(settled.length));
-    morph(element, [...added, ...parse(ui, tail)], settledNodes);
+  function update({ html = "", tail = "" }, sources = []) {
+    const sameSources = sources.length === sourceCount;
+    if (html === settled && tail === shownTail && sameSources) return;
+    if (!html.startsWith(settled) || !sameSources) [settled, settledNodes] = ["", 0];
+    sourceCount = sources.length;
+    const added = parse(ui, html.slice(settled.length), sources);
+    morph(element, [...added, ...parse(ui, tail, sources)], settledNodes);
     [settled, shownTail] = [html, tail];
     settledNodes += added.length;
   }
@@ -28,9 +32,10 @@ export function proseView(ui) {
   return { element, update };
 }
 
-function parse(ui, html) {
+function parse(ui, html, sources) {
   const template = document.createElement("template");
   template.innerHTML = trusted.createHTML(html);
+  linkSources(template.content, sources);
   for (const code of template.content.querySelectorAll("pre > code")) {
     const block = ui.piece("code");
     const pre = code.parentElement;

@@ -1,0 +1,71 @@
+import { setChildren, setText } from "./dom.js";
+
+// "[Refunds]", or a Markdown link that the server left as text because it has no scheme.
+const MENTION = /\[([^\[\]\n]{1,700})\](?:\(([^\s()]*)\))?/g;
+const PASSAGE = /\/knowledge\/[0-9a-f-]{36}\//;
+
+export function isSource(part) {
+  return part.type === "source-url" || part.type === "source-document";
+}
+
+/** What the answer's tools have cited, each once. The model cannot add to these. */
+export function sourcesIn(parts) {
+  const all = parts.filter(isSource).map(({ title, url, providerMetadata }) => ({
+    label: `${title} ${providerMetadata?.agents?.section ?? ""}`.trim(),
+    title,
+    href: webAddress(url),
+  }));
+  return [...new Map(all.map((source) => [`${source.href} ${source.label}`, source])).values()];
+}
+
+function webAddress(url) {
+  if (!url || !URL.canParse(url, location.href)) return "";
+  const { protocol, href } = new URL(url, location.href);
+  return protocol === "https:" || protocol === "http:" ? href : "";
+}
+
+export function sourceList(ui) {
+  const { element, list } = ui.piece("sources");
+  let shown;
+
+  function update(sources) {
+    const key = JSON.stringify(sources);
+    if (key === shown) return;
+    shown = key;
+    const items = sources.map(({ label, href }) => {
+      const item = ui.piece("source");
+      if (href) item.link.href = href;
+      setText(item.label, label);
+      return item.element;
+    });
+    setChildren(list, items);
+  }
+
+  return { element, update };
+}
+
+/** Make a link of each mention of a source under `root`, and of nothing that only looks like one. */
+export function linkSources(root, sources) {
+  const linked = sources.filter(({ href }) => href);
+  const named = (name) => linked.find(({ label }) => label === name) ?? linked.find(({ title }) => title === name);
+  for (const link of root.querySelectorAll("a")) {
+    if (linked.some(({ href }) => href === link.href)) continue;
+    const source = named(link.textContent);
+    if (source) link.href = source.href;
+    else if (PASSAGE.test(link.pathname)) link.replaceWith(...link.childNodes);
+  }
+  if (!linked.length) return;
+  const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
+  const texts = [];
+  while (walker.nextNode()) texts.push(walker.currentNode);
+  for (const text of texts.filter((node) => !node.parentElement?.closest("a, code"))) {
+    for (const { 0: whole, 1: name, 2: url, index } of [...text.data.matchAll(MENTION)].reverse()) {
+      const source = linked.find(({ href }) => href === webAddress(url)) ?? named(name);
+      if (!source) continue;
+      const mention = text.splitText(index);
+      mention.splitText(whole.length);
+      const options = { href: source.href, target: "_blank", rel: "noopener noreferrer" };
+      mention.replaceWith(Object.assign(document.createElement("a"), options, { className: "ac-citation", textContent: name }));
+    }
+  }
+}
