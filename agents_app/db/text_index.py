@@ -43,7 +43,8 @@ SQLITE_DROP = (
 SQLITE = (
     *SQLITE_DROP,
     """CREATE VIRTUAL TABLE {table}_terms USING fts5(
-    terms, content='', detail=none, columnsize=0, tokenize="ascii tokenchars '_'")""",
+    terms, content={table}, content_rowid=id, detail=none, columnsize=0,
+    tokenize="ascii tokenchars '_'")""",
     "INSERT INTO {table}_terms (rowid, terms) SELECT id, terms FROM {table} WHERE terms != ''",
     "CREATE TRIGGER {table}_add AFTER INSERT ON {table} BEGIN " + _ADD + " END",
     "CREATE TRIGGER {table}_remove AFTER DELETE ON {table} BEGIN " + _REMOVE + " END",
