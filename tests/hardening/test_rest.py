@@ -9,7 +9,7 @@ from django.core.wsgi import get_wsgi_application
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from agents_app.models import AgentRecord, Incident, McpLink, McpServer
+from agents_app.models import AgentRecord, Incident, McpLink, McpServer, Memory
 from agents_app.services import attachments, conversations, inbox, schedules
 from skills_app.models import StoredFile
 from tests.api.conftest import Api, answered
@@ -45,6 +45,7 @@ def ids(transactional_db, owner):
         "hand-overs": inbox.hand_over(held)[0].id,
         "incidents": Incident.objects.create(run=run, cause="stall").id,
         "mcp-servers": server.server_id,
+        "memories": Memory.objects.create(owner=owner, agent=agent, text="Likes tea").id,
         "oauth-grants": granted(owner)[0].id,
         "runs": run.id,
         "schedules": schedules.schedule(owner, "helper", "Later", every=600).id,
