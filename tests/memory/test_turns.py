@@ -10,7 +10,7 @@ from agents_app.agents.base import declared_agents
 from agents_app.agents.compaction import Summary
 from agents_app.llm.tokens import estimate
 from agents_app.memory import store
-from agents_app.models import Memory, Visitor
+from agents_app.models import AgentRecord, Memory, Visitor
 from agents_app.services import turns
 from agents_app.testing import Call, Fail, ScriptedModel, run_until_idle
 from tests.admin.tenancy import use_tenants
@@ -105,6 +105,18 @@ def test_a_turn_without_memory_has_no_tools_facts_or_queries(owner, agent):
     assert "agents_app_memory" not in str(queries.captured_queries)
 
 
+def test_staff_turn_it_on_and_off_and_users_still_reach_their_memories(owner, client):
+    record = AgentRecord.objects.create(slug="made-by-staff", remembers=True)
+    turn(owner, record.slug, "a", save("Likes tea"))
+    record.remembers = False
+    record.save()
+    assert "memor" not in str(turn(owner, record.slug, "b"))
+    client.force_login(owner)
+    offered = client.get("/chat/").context["agents"]
+    assert record.slug in [agent["slug"] for agent in offered if agent["remembers"]]
+
+
+@pytest.mark.full
 def test_a_retry_and_a_regenerate_write_nothing_again(owner, agent):
     with ScriptedModel(save("Likes tea"), Fail(400)):
         failed = ask(owner, agent)
@@ -141,6 +153,7 @@ def test_what_is_past_the_budget_is_found_and_the_limits_are_said(owner, agent, 
     assert Memory.objects.count() == store.MAX_MEMORIES
 
 
+@pytest.mark.full
 def test_a_summary_is_made_without_the_memories_and_loses_none(owner):
     given = []
 
