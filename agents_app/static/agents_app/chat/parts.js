@@ -53,7 +53,7 @@ export function partList(ui, actions, element) {
 
   function update(parts) {
     const sources = sourcesIn(parts);
-    if (sources.length) (cited ??= sourceList(ui)).update(sources);
+    if (sources.length) (cited ??= sourceList(ui)).update(sources, parts);
     views = parts.map((part, index) => {
       const kind = partViews.find(({ matches }) => matches(part));
       if (!kind) return null;

@@ -1,10 +1,11 @@
 import { setChildren, setText } from "./dom.js";
+import { textOf } from "./partial-answer.js";
 
 // "[Refunds]", or a Markdown link that the server left as text because it has no scheme.
 const MENTION = /\[([^\[\]\n]{1,700})\](?:\(([^\s()]*)\))?/g;
 const PASSAGE = /\/knowledge\/[0-9a-f-]{36}\//;
 
-export function isSource(part) {
+function isSource(part) {
   return part.type === "source-url" || part.type === "source-document";
 }
 
@@ -28,7 +29,11 @@ export function sourceList(ui) {
   const { element, list } = ui.piece("sources");
   let shown;
 
-  function update(sources) {
+  function update(all, parts) {
+    // A search also finds passages that are of no use. An answer that names some has chosen.
+    const text = textOf({ parts });
+    const isNamed = ({ label, title }) => text.includes(`[${label}]`) || text.includes(`[${title}]`);
+    const sources = all.some(isNamed) ? all.filter((each) => isNamed(each) || !PASSAGE.test(each.href)) : all;
     const key = JSON.stringify(sources);
     if (key === shown) return;
     shown = key;
