@@ -16,7 +16,7 @@ from django.utils.translation import gettext_lazy as _
 from agents_app.conf import conf
 from agents_app.errors import AgentsError
 from agents_app.knowledge import access, documents, searching, tools
-from agents_app.models import Collection, Document, Run, Status
+from agents_app.models import Collection, Document, Status
 
 from .base import BaseAdmin
 from .display import badge, readable, with_note
@@ -76,7 +76,7 @@ def progress_of(collection: Collection) -> dict[str, Any]:
 
     counts = {state.value: Count("pk", filter=Q(status=state)) for state in State}
     found: dict[str, Any] = collection.documents.aggregate(total=Count("pk"), **counts)
-    run = Run.objects.filter(pk=collection.run_id).first()
+    run = documents.latest_run(collection)
     found["done"] = found["total"] - found["pending"]
     found["passages"] = collection.passages.count()
     found["unembedded"] = embeddings.missing(collection.passages.all()).count()

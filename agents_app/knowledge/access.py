@@ -13,12 +13,12 @@ from agents_app.models import Collection, Visitor
 def open_to(user: Any) -> QuerySet[Collection]:
     """By their groups alone. A visitor, or no user, is in none."""
     limits = Collection.groups.through.objects.filter(collection=OuterRef("pk"))
-    allowed = Q(limited=False) & ~Exists(limits)
+    allowed = Q(~Exists(limits), limited=False)
     if user is not None and not isinstance(user, Visitor) and user.is_active:
         if getattr(user, "is_superuser", False):
             return Collection.objects.all()
         if users_have_groups():
-            allowed |= Exists(limits.filter(group__in=user.groups.all()))
+            allowed |= Q(Exists(limits.filter(group__in=user.groups.all())))
     return Collection.objects.filter(allowed)
 
 

@@ -98,13 +98,17 @@ def remove(rows: QuerySet[Document]) -> None:
             plain.delete()
 
 
+def latest_run(collection: Collection) -> Run | None:
+    return Run.objects.filter(pk=collection.run_id).first() if collection.run_id else None
+
+
 def start(collection: Collection) -> Run:
     """The collection's unfinished run, or else a new one."""
     row = Collection.objects.filter(pk=collection.pk)
     with transaction.atomic():
         if (current := locked(row).first()) is None:
             raise NotFound(_("The collection has been deleted."))
-        if run := Run.objects.unfinished().filter(pk=current.run_id).first():
+        if (run := latest_run(current)) and not run.ended:
             return run
         run = transitions.accept(
             kind=INDEXING,

@@ -15,7 +15,7 @@ from agents_app.auth.staff import staff_tenants
 from agents_app.cleaning import clean_text
 from agents_app.errors import AgentsError, InvalidInput, NotFound
 from agents_app.knowledge import access, documents
-from agents_app.models import Collection, Conversation, Document, Run
+from agents_app.models import Collection, Conversation, Document
 
 from . import waiting
 
@@ -63,7 +63,7 @@ def wait_until_indexed(collection: Collection) -> None:
     if (
         collection.documents.filter(status=Document.Status.PENDING).exists()
         or collection.embedded_with != embeddings.model_name()
-        or Run.objects.unfinished().filter(pk=collection.run_id).exists()
+        or ((run := documents.latest_run(collection)) and not run.ended)
     ):
         waiting.wait(documents.start(collection))
 
