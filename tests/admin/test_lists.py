@@ -22,6 +22,7 @@ def test_query_counts_stay_flat(root, owner, storeman, django_user_model):
         url("conversation", "change", run.conversation),
         url("agentrecord", "delete", storeman),
     ]
+    root.get(addresses[0])  # A process loads the site's skills once.
     few = [len(queries(root, address)) for address in addresses]
     for name in "abcde":
         user = django_user_model.objects.create_user(name)
