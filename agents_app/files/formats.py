@@ -36,7 +36,9 @@ def examine(name: str, data: bytes) -> Document:
     try:
         return read_document(name, data)
     except Unsupported:
-        raise _unsupported(name) from None
+        cause = _("It has bytes that text does not have, such as NUL.")
+        message = f"{_unsupported(name)} {cause}" if kind == "text" else str(_unsupported(name))
+        raise InvalidInput(message, field="file") from None
 
 
 def _unsupported(name: str) -> InvalidInput:

@@ -1,5 +1,6 @@
 import io
 import random
+import struct
 import zipfile
 from base64 import b64decode, b64encode
 
@@ -93,6 +94,8 @@ def docx(text, *rows, parts=()):
 
 def xlsx(**sheets):
     def cell(place, value):
+        if value == "#N/A":
+            return f'<c r="{place}" t="e"><v>{value}</v></c>'
         if isinstance(value, str):
             return f'<c r="{place}" t="inlineStr"><is><t>{value}</t></is></c>'
         return f'<c r="{place}"><v>{value}</v></c>'
@@ -173,3 +176,33 @@ HEIC = b64decode(
     "AwAIQGIAAQAHRAHBcrAiQAAAABNjb2xybmNseAABAA0ABoAAAAAUaXNwZQAAAAAAAABAAAAAQAAAABBwaXhpAAAAAAMI"
     "CAgAAAAXaXBtYQAAAAAAAAABAAEEgQIDBAAAACVtZGF0AAAAGSgBrxOA5qhw0//+JpR//Trnh+nl0tJ5v3w="
 )
+
+
+def compound_file(streams):
+    """The container of Outlook's messages, with a few short streams."""
+    end = none = 0xFFFFFFFE
+
+    def entry(name, kind, right, child, start, size):
+        head = struct.pack("<64sHBB", name.encode("utf-16-le"), 2 * len(name) + 2, kind, 1)
+        return head + struct.pack("<III36xIQ", none + 1, right, child, start, size)
+
+    def sector(numbers):
+        return struct.pack(f"<{len(numbers)}I", *numbers).ljust(512, b"\xff")
+
+    entries = entry("Root Entry", 5, none + 1, 1, 4, 512)
+    for n, (name, data) in enumerate(streams.items(), 1):
+        entries += entry(
+            name, 2, n + 1 if n < len(streams) else none + 1, none + 1, n - 1, len(data)
+        )
+    sizes = struct.pack("<16x5H10xII4x5I", 62, 3, 0xFFFE, 9, 6, 1, 1, 4096, 3, 1, end, 0)
+    header = (bytes.fromhex("d0cf11e0a1b11ae1") + sizes + bytes(4)).ljust(512, b"\xff")
+    contents = b"".join(data.ljust(64, b"\0") for data in streams.values()).ljust(512, b"\0")
+    table = sector([0xFFFFFFFD, 2, end, end, end])
+    return header + table + entries.ljust(1024, b"\0") + sector([end] * len(streams)) + contents
+
+
+def outlook_message(subject, body):
+    texts = {0x0037001F: subject, 0x1000001F: body}
+    listed = bytes(32) + b"".join(struct.pack("<I12x", tag) for tag in texts)
+    streams = {f"__substg1.0_{tag:08X}": text.encode("utf-16-le") for tag, text in texts.items()}
+    return compound_file({"__properties_version1.0": listed, **streams})

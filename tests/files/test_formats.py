@@ -74,12 +74,15 @@ SHEET = f'<table:table table:name="One"><table:table-row>{CELL}</table:table-row
 OFFICE = {
     "docx": (docx("Offer", ["Item", "Price"], ["Größe", "12"]), ["Offer", "| Größe | 12 |"]),
     "xlsx": (
-        xlsx(Sales=[["Item", "", "Sum"], ["a, b", 4711, 12.5]], Costs=[["Rent", 0.1 + 0.2]]),
-        ['[Sheet Sales]\nItem,,Sum\n"a, b",4711,12.5\n', "[Sheet Costs]\nRent,0.3\n"],
+        xlsx(
+            Sales=[["Item", "", "Sum"], ["a, b", 4711, 12.5]], Costs=[["Rent", 0.1 + 0.2, "#N/A"]]
+        ),
+        ['[Sheet Sales]\nItem,,Sum\n"a, b",4711,12.5\n', "[Sheet Costs]\nRent,0.3,#N/A\n"],
     ),
     "pptx": (samples.pptx("Größe"), ["Größe"]),
     "odt": (open_document("text", "<text:p>Größe</text:p>"), ["Größe"]),
     "ods": (open_document("spreadsheet", SHEET), ["[Sheet One]\nGröße"]),
+    "msg": (samples.outlook_message("Größe", "Thanks"), ["Subject: Größe\n\nThanks"]),
     "rtf": (rb"{\rtf1\ansi\ansicpg1252 Gr\'f6\'dfe\par}", ["Größe"]),
 }
 
@@ -118,6 +121,7 @@ def test_a_saved_email_is_read_with_its_attachments(api):
     assert "From: Jürgen <j@example.com>\nSubject: Größe\n\nGrüße & Dank\n" in text
     assert "[Attachment bill.pdf]\n[Page 1]\nTotal 12" in text and "a.png, not read]" in text
     assert "attachments were not read" in upload["unread"][0]
+    assert read_document("a.eml", "Subject: Hi\n\nGrüße".encode()).text.endswith("Grüße")
 
 
 @pytest.mark.full

@@ -8,7 +8,7 @@ from agents_app.models.attachments import FileContent
 from agents_app.services import attachments
 from tests.api.conftest import refusal
 from tests.files.conftest import Uploader
-from tests.files.samples import image, pdf
+from tests.files.samples import compound_file, image, pdf
 
 TEXT = "Größe: 5 €\nsecond line\n"
 
@@ -58,6 +58,10 @@ REFUSED = {
     "half a zip": (b"PK\x03\x04\x14\x00\x00\x00", "damaged or incomplete"),
     "program": (b"\x7fELF" + bytes(range(256)), "PNG, JPEG, GIF, WebP"),
     "locked PDF": (pdf("Secret", password="word"), "needs a password"),
+    "locked workbook": (
+        compound_file({"EncryptionInfo": b"a", "EncryptedPackage": b"b"}),
+        "needs a password",
+    ),
     "half a PDF": (pdf("Text")[:300], "damaged or incomplete"),
     **{
         f"half a {kind}": (image(kind)[:-200], "damaged or incomplete")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from email import message_from_bytes, policy
 from typing import Any
 
+from . import plain
 from .base import Findings
 from .html import from_html
 
@@ -13,9 +14,15 @@ HEADERS = ("From", "To", "Cc", "Date", "Subject")
 def read(data: bytes) -> Findings:
     mail = message_from_bytes(data.removeprefix(b"\xef\xbb\xbf"), policy=policy.default)
     bodies = [mail.get_body((kind,)) for kind in ("plain", "html")]
-    plain, html = (part.get_content() if part else "" for part in bodies)
+    text, html = (_text(part) if part else "" for part in bodies)
     headers = [str(mail.get(name, "")) for name in HEADERS]
-    return _written_out(headers, plain.strip() or from_html(html), _files(mail, bodies))
+    return _written_out(headers, text.strip() or from_html(html), _files(mail, bodies))
+
+
+def _text(part: Any) -> str:
+    if part.get_content_charset():
+        return str(part.get_content())
+    return str(dict(plain.read(part.get_payload(decode=True)))["text"])
 
 
 def _files(part: Any, bodies: list[Any]) -> Iterator[tuple[str, bytes]]:

@@ -116,7 +116,7 @@ def _runs(paragraph: ElementTree.Element) -> Iterator[str]:
 
 
 def _sheets(data: bytes) -> Findings:
-    from python_calamine import CalamineWorkbook, PasswordError, SheetVisibleEnum
+    from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetVisibleEnum
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
@@ -124,13 +124,14 @@ def _sheets(data: bytes) -> Findings:
         raise Refusal("locked") from None
     for sheet in book.sheets_metadata:
         hidden = "" if sheet.visible == SheetVisibleEnum.Visible else ", hidden"
-        rows = book.get_sheet_by_name(sheet.name).to_python()
+        try:
+            rows = book.get_sheet_by_name(sheet.name).to_python(preserve_errors=True)
+        except CalamineError as error:
+            raise Refusal("memory" if "limit exceeded" in str(error) else "damaged") from None
         yield "text", f"[Sheet {sheet.name}{hidden}]\n"
         for start in range(0, len(rows), 1000):
             table = csv.writer(text := io.StringIO(), lineterminator="\n")
-            table.writerows(
-                map(_cell, row) for row in rows[start : start + 1000] if set(row) != {""}
-            )
+            table.writerows(filter(any, ([*map(_cell, row)] for row in rows[start : start + 1000])))
             yield "text", text.getvalue()
         yield "text", "\n"
 
