@@ -107,6 +107,9 @@ def test_files_are_chosen_pasted_or_dropped_and_stay_with_their_message(chat, sc
         chat.button(f"Remove “{name}”").click()
     expect(page.get_by_role("alert")).to_be_empty()
     assert "400" in chat.problems.pop()  # the browser logs the refused upload
+    attach(chat, {"tea.csv": b"item,price\ntea,\xa35\n"})
+    expect(chips(chat, "ready").last).to_contain_text("Its encoding is uncertain")
+    chat.button("Remove “tea.csv”").click()
 
     page.locator("input[value=desk]").check()  # they were uploaded for another agent
     expect(chips(chat, "ready")).to_have_count(2)

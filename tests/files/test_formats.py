@@ -1,8 +1,10 @@
 """Files as offices and phones make them, from the upload to the model's request."""
 
+import asyncio
 import io
 import random
 import sys
+import threading
 from base64 import b64decode
 from email.message import EmailMessage
 
@@ -11,6 +13,7 @@ from django.core.files.base import ContentFile
 from PIL import ExifTags, Image
 
 from agents_app import ToolResult, tool
+from agents_app.db.connections import in_thread
 from agents_app.errors import InvalidInput, TooLarge
 from agents_app.files import intake, isolation, pictures
 from agents_app.files.reading import read_document
@@ -208,3 +211,20 @@ def test_a_small_file_that_unpacks_to_too_much_is_refused(conversation, monkeypa
     with pytest.raises(InvalidInput, match="not a kind of file"):
         intake.store(conversation, "a.zip", samples.package({"a.txt": "Words"}))
     assert not Attachment.objects.exists()
+
+
+@pytest.mark.full
+def test_files_that_wait_to_be_read_hold_up_no_socket(monkeypatch):
+    """They outnumber the places that sockets have for their queries."""
+    monkeypatch.setattr(isolation, "_places", places := threading.Semaphore(0))
+
+    async def story():
+        reads = [asyncio.create_task(in_thread(read_document, "a.eml", b"\nHi")) for _ in range(7)]
+        await asyncio.sleep(0)  # so that they are first in the queue
+        try:
+            assert await asyncio.wait_for(in_thread(lambda: "answered"), 20) == "answered"
+        finally:
+            places.release(len(reads))
+        assert {read.text for read in await asyncio.gather(*reads)} == {"Hi"}
+
+    asyncio.run(story())

@@ -14,7 +14,7 @@ HEADERS = ("From", "To", "Cc", "Date", "Subject")
 def read(data: bytes) -> Findings:
     mail = message_from_bytes(data.removeprefix(b"\xef\xbb\xbf"), policy=policy.default)
     bodies = [mail.get_body((kind,)) for kind in ("plain", "html")]
-    text, html = (_text(part) if part else "" for part in bodies)
+    text, html = ("" if part is None else _text(part) for part in bodies)
     headers = [str(mail.get(name, "")) for name in HEADERS]
     return _written_out(headers, text.strip() or from_html(html), _files(mail, bodies))
 
