@@ -205,6 +205,7 @@ def test_search_and_export(chat, script, tmp_path):
     expect(listed).to_contain_text(["A heron <img src=x"])
     listed.click()
     expect(chat.questions).to_have_text(["Birds"])
+    expect(page.locator("[data-match]")).to_contain_text("A heron")
     chat.photograph(tmp_path / "search")
 
     for kind, start in (("JSON", "{"), ("Markdown", "#")):
@@ -239,6 +240,13 @@ def test_earlier_messages_are_offered_when_size_cuts_the_snapshot_short(chat, si
     chat.button("Show earlier messages").click()
     expect(chat.questions).to_have_text(asked)
     expect(chat.button("Show earlier messages")).to_be_hidden()
+
+    chat.page.reload()
+    expect(transcript(chat)).to_have_text(["Third", "Re: Third"])
+    chat.page.get_by_role("searchbox").fill("first re")
+    chat.page.locator(".ac-history a", has_text="Re: First").click()
+    expect(chat.page.locator("[data-match]")).to_contain_text("Re: First")
+    expect(chat.page.locator("[data-match]")).to_be_in_viewport()
 
 
 def test_a_spending_limit_is_a_banner_under_the_partial_answer(chat, script, tmp_path):
