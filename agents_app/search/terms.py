@@ -1,4 +1,4 @@
-"""The terms by which a passage is ranked, with no knowledge of its language.
+"""The terms by which a passage is ranked, without being told its language.
 
 A word stands for itself and for its first letters, which its other forms share. A script without
 spaces is cut into overlapping pieces. A change here needs every passage to be indexed again.
@@ -8,6 +8,7 @@ import re
 import zlib
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 from . import words
@@ -22,8 +23,11 @@ SHORT_WORD = 5
 _is_han = re.compile(f"[{words.HAN}]").match
 _is_hangul = re.compile(f"[{words.HANGUL}]").match
 _is_southeast_asian = re.compile(f"[{words.SOUTHEAST_ASIAN}]").match
-_is_semitic = re.compile("[\u05d0-\u05ea\u0621-\u064a]").match
+_is_semitic = re.compile("[\u05d0-\u05ea\u0621-\u064a\u0671-\u06d3]").match
+_SYLLABLE = re.compile("[b-df-hj-np-tv-xz]{0,3}[aeiouy]{1,3}(?:[cmnpt]|ch|n[gh])?")
 _ARTICLE = re.compile("^[وف]?(?:[بك]?ال|لل)(?=..)")
+# Three letters and a common ending: "taxes", "paying", "leyes", "Tagen", "yollarda".
+_has_short_stem = re.compile("...(?:e[dnrs]|ie[sd]|.?ing|.ed|l[ae]r.*|ments?)").fullmatch
 
 Term = tuple[str, bool]
 """A term, and whether sharing it is enough for a match. The others only help to rank."""
@@ -34,7 +38,9 @@ def columns(text: str, scope: int = 0) -> dict[str, Any]:
 
     ``scope`` is the key of its collection, by which the index passes over other collections' rows.
     """
-    found = [term for word in _words(text) for term, _enough in _terms(word)]
+    written = _words(text)
+    found = [term for word in written for term, _enough in _terms(word)] + _compounds(written)
+    found += [pair for word in written if _is_southeast_asian(word) for pair in _short_words(word)]
     stored = joined(found)
     lot = zlib.crc32(stored.encode()) % LOTS
     return {"terms": f"{of_scope(scope)} {stored}".strip(), "length": len(found), "lot": lot}
@@ -45,8 +51,9 @@ def of_scope(scope: int) -> str:
 
 
 def of_query(text: str) -> dict[str, bool]:
-    found: dict[str, bool] = {}
-    for word in _words(text[:MAX_QUERY_CHARS]):
+    written = _words(text[:MAX_QUERY_CHARS])
+    found = dict.fromkeys(_compounds(written), False)
+    for word in written:
         for term, enough in _terms(word):
             found[term] = enough or found.get(term, False)
     return found
@@ -62,6 +69,25 @@ def joined(terms: Iterable[str]) -> str:
 
 def _words(text: str) -> list[str]:
     return words.pattern().findall(words.lower(text))
+
+
+def _short_words(text: str) -> list[str]:
+    """What a query of two letters, such as the Thai for "car", can find in a stretch."""
+    return words.pieces(text, 2) if len(text) > 2 else []
+
+
+def _compounds(written: list[str]) -> list[str]:
+    """Vietnamese puts a space between the syllables of a word, and most of them have accents."""
+    return [
+        f"{first}_{second}"
+        for first, second in pairwise(written)
+        if _is_syllable(first) and _is_syllable(second) and not (first + second).isascii()
+    ]
+
+
+@lru_cache(maxsize=4096)
+def _is_syllable(word: str) -> bool:
+    return bool(_SYLLABLE.fullmatch(words.fold(word)))
 
 
 def _terms(word: str) -> list[Term]:
@@ -93,7 +119,7 @@ def _of_word(written: str) -> list[Term]:
     if any(map(str.isdigit, word)):  # A number or a code has no other forms.
         return [*found, (f"{word}_", True)]
     # Three letters are enough only if they may be the whole stem. Endings in English are short.
-    short = len(word) <= (4 if written.isascii() else 7)
+    short = len(word) <= (4 if written.isascii() else 7) or bool(_has_short_stem(word))
     found += [(f"{word[:size]}_", short or size > 3) for size in STEMS if len(word) >= size]
     if len(word) >= ENDING:
         found.append((f"_{word[-ENDING:]}", True))

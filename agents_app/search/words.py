@@ -22,6 +22,7 @@ _ACCENT = re.compile(f"[{ACCENTS}]")
 _INVISIBLE = re.compile("[\xad\u200c-\u200f\u2060\ufe00-\ufe0f\ufeff]")
 # Letters that Unicode does not take apart, and those that writers use for one another.
 _SAME = dict(zip("ıøłđðħىیکةٱँ", "iolddhييكهاं", strict=True)) | {"æ": "ae", "œ": "oe"}
+_SAME |= dict(zip("ךםןףץ", "כמנפצ", strict=True))  # Hebrew's forms for the end of a word
 _VARIANT = re.compile(rf"[{''.join(_SAME)}]|(?![0-9])\d")
 
 
