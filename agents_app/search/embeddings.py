@@ -17,6 +17,7 @@ from . import vectors
 
 BATCH = 32
 BATCH_SECONDS = 120
+SHORTEST_CUT = 200  # characters, which any model takes
 MAX_REPLY_BYTES = 32_000_000
 OPENAI_URL = "https://api.openai.com/v1"
 
@@ -27,6 +28,10 @@ class EmbeddingError(Exception):
     def __init__(self, message: str, *, retryable: bool) -> None:
         super().__init__(message)
         self.retryable = retryable
+
+
+class InputRefused(EmbeddingError):
+    """Perhaps because there were too many texts, or one was too long."""
 
 
 def model_name() -> str:
@@ -43,8 +48,20 @@ def missing(rows: QuerySet[Any]) -> QuerySet[Any]:
 def columns(texts: Sequence[str]) -> list[dict[str, Any]]:
     """For each text, the values that make a ``Searchable`` row findable by its meaning."""
     name = model_name()
-    found = embed(texts, name, BATCH_SECONDS) if texts else []
+    found = _embed_what_fits(texts, name) if texts else []
     return [vectors.columns(vector) | {"vector_model": name} for vector in found]
+
+
+def _embed_what_fits(texts: Sequence[str], model: str) -> list[list[float]]:
+    """Endpoints do not state their limits, and one long text must not hold up all the others."""
+    try:
+        return embed(texts, model, BATCH_SECONDS)
+    except InputRefused:
+        if half := len(texts) // 2:
+            return _embed_what_fits(texts[:half], model) + _embed_what_fits(texts[half:], model)
+        if len(texts[0]) <= SHORTEST_CUT:
+            raise
+        return _embed_what_fits([texts[0][: len(texts[0]) * 2 // 3]], model)
 
 
 def embed(texts: Sequence[str], model: str, seconds: float) -> list[list[float]]:
@@ -93,7 +110,8 @@ def _post(body: bytes, seconds: float) -> bytes:
                     "AGENTS_EMBEDDING_BASE_URL and AGENTS_EMBEDDING_API_KEY."
                 )
                 retryable = status in (408, 409, 429) or status >= 500
-                raise EmbeddingError(message % status, retryable=retryable)
+                kind = InputRefused if status in (400, 413, 422) else EmbeddingError
+                raise kind(message % status, retryable=retryable)
             for piece in response.iter_bytes():
                 reply += piece
                 if time.monotonic() > deadline or len(reply) > MAX_REPLY_BYTES:

@@ -7,7 +7,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from django.core.management import CommandError, call_command
 
+from agents_app.knowledge import indexing, search
+from agents_app.models import Passage
 from agents_app.search import embeddings, ranking
+from agents_app.testing import run_until_idle
+from tests.knowledge.support import shelve
 
 MEANINGS = [("refund", "money"), ("parcel", "shipping"), ("password", "login")]
 TEXTS = ["A refund takes five days", "Your parcel is tracked", "Reset the password with code X17"]
@@ -25,6 +29,8 @@ class Endpoint(BaseHTTPRequestHandler):
             for index, text in enumerate(body["input"])
         ]
         status, reply = server.failure or (200 if served else 404, {"data": data[::-1]})
+        if len(body["input"]) > 10 or max(map(len, body["input"])) > 500:
+            status, reply = 413, {"error": "too long"}
         self.send_response(status)
         self.end_headers()
         self.wfile.write(json.dumps(reply).encode())
@@ -74,6 +80,29 @@ def test_meaning_and_words_both_find_and_a_change_of_model_leaves_no_gap(shelf, 
     assert by_meaning() == TEXTS and not embeddings.missing(shelf.rows.all())
 
 
+@pytest.mark.full
+def test_a_collection_moves_to_another_model_whose_endpoint_takes_little_at_once(
+    db, endpoint, settings, monkeypatch
+):
+    def by_meaning():
+        return [search("help", query)[0].title for query in ("money", "shipping", "login")]
+
+    def columns(texts, real=embeddings.columns):
+        seen.append(by_meaning())
+        return real(texts)
+
+    texts = dict(zip("abc", TEXTS, strict=True)) | {f"n{n}": "Other." for n in range(20)}
+    shelve(**texts | {"a": TEXTS[0] + " and so on" * 150})
+    settings.AGENTS_EMBEDDING_MODEL, seen = "new", []
+    monkeypatch.setattr(embeddings, "BATCH", 12)
+    monkeypatch.setattr(embeddings, "columns", columns)
+    monkeypatch.setattr(indexing, "supervised", lambda lease, work: work())
+    indexing.sweep()
+    run_until_idle()
+    assert [*seen, by_meaning()] == [["a", "b", "c"]] * 3
+    assert {*Passage.objects.values_list("vector_model", flat=True)} == {"new"}
+
+
 def test_a_failing_endpoint_leaves_words(shelf, endpoint, settings, caplog, monkeypatch):
     monkeypatch.setattr(ranking, "_failed_at", {})
     settings.AGENTS_EMBEDDING_API_KEY = "hush"
@@ -82,6 +111,7 @@ def test_a_failing_endpoint_leaves_words(shelf, endpoint, settings, caplog, monk
     for *endpoint.failure, retryable in [
         (503, "hush", True),
         (401, "hush", False),
+        (400, "hush", False),
         (200, {"data": []}, False),
         (200, {"data": [{"embedding": "text"}]}, False),
         (200, {"data": [{"embedding": [float("nan")]}]}, False),
