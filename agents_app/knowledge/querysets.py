@@ -24,7 +24,7 @@ from agents_app.engine import transitions
 from agents_app.engine.kinds import Failure, Kind, NotDeployed
 from agents_app.engine.lease import Lease
 from agents_app.engine.runner import supervised
-from agents_app.errors import AgentsError
+from agents_app.errors import AgentsError, NotFound
 from agents_app.models import Collection, Document, Run
 from agents_app.tools.citations import Citation
 from agents_app.tools.results import as_error
@@ -74,6 +74,18 @@ class Followed:
         tenant = "" if given.tenant is None else str(given.tenant)
         return Entry(title, text.strip() or title, Citation("", given.url).link, tenant)
 
+    def limit(self) -> None:
+        """For collections that were made before the groups were declared, or in another way."""
+        for collection in (
+            Collection.objects.filter(name=self.name, groups=None) if self.groups else ()
+        ):
+            # First, so that it is closed even if a group does not exist.
+            Collection.objects.filter(pk=collection.pk).update(limited=True)
+            try:
+                collection.groups.add(*documents.groups_named(self.groups))
+            except NotFound as error:
+                logger.warning("Only superusers can search %s. %s", collection, error)
+
     def follow(self, pk: Any) -> None:
         """Make the documents agree with the row as it is now."""
         key, row = f"{self.prefix}{pk}", self.queryset.filter(pk=pk).first()
@@ -81,6 +93,7 @@ class Followed:
         stored = self.documents.filter(key=key)
         documents.remove(stored.exclude(collection__tenant=entry.tenant) if entry else stored)
         if entry:
+            self.limit()
             collection = documents.collection_named(self.name, entry.tenant, self.groups)
             origin = Document.Origin.QUERYSET
             documents.put(collection, key, entry.text.encode(), origin, entry.title, entry.url)
@@ -102,7 +115,7 @@ def keep_in_step(
 ) -> None:
     """Keep a document in the collection for each row of the queryset. Call it in ``agents.py``.
 
-    A collection that this has to create is limited to the ``groups``, which are given by name.
+    Each collection of that name that has no groups is limited to ``groups``, given by name.
     """
     if not isinstance(queryset, QuerySet) or queryset.query.is_sliced:
         raise ImproperlyConfigured("keep_in_step needs a queryset that is not sliced.")
@@ -129,6 +142,7 @@ def start_sync(name: str) -> Run:
 
 def sweep() -> None:
     for source in followed.values():
+        source.limit()
         now = clock.now()
         due = Q(synced_at=None) | Q(synced_at__lte=now - timedelta(seconds=SYNC_SECONDS))
         try:
@@ -165,6 +179,7 @@ class SyncKind(Kind):
 
 def _compare(source: Followed, lease: Lease) -> list[str]:
     """Returns what went wrong. One row's trouble does not hold up the others."""
+    source.limit()
     columns = source.documents.values_list("key", "collection__tenant", "digest")
     stored = {key: (tenant, digest) for key, tenant, digest in columns}
     problems: list[str] = []

@@ -25,12 +25,13 @@ class Imported:
     keys: set[str] = field(default_factory=set)  # of every file that is in the folder
     changed: int = 0
     refused: list[str] = field(default_factory=list)
+    is_complete: bool = True  # False if a folder could not be listed
 
 
 def import_folder(collection: Collection, path: Path) -> Imported:
     """Store the files under a folder, or one file, for indexing. Hidden ones are left out."""
     root, result = (path if path.is_dir() else path.parent).resolve(), Imported()
-    for file in _files(root, result.refused) if path.is_dir() else [root / path.name]:
+    for file in _files(root, result) if path.is_dir() else [root / path.name]:
         result.keys.add(key := clean_text(file.relative_to(root).as_posix()))
         try:
             if not (file.is_file() and file.resolve().is_relative_to(root)):
@@ -45,9 +46,10 @@ def import_folder(collection: Collection, path: Path) -> Imported:
     return result
 
 
-def _files(root: Path, refused: list[str]) -> Iterator[Path]:
+def _files(root: Path, result: Imported) -> Iterator[Path]:
     def unlisted(error: OSError) -> None:
-        refused.append(f"“{clean_text(str(error.filename))}”: {error.strerror}.")
+        result.is_complete = False
+        result.refused.append(f"“{clean_text(str(error.filename))}”: {error.strerror}.")
 
     for folder, folders, files in os.walk(root, onerror=unlisted):
         folders[:] = sorted(name for name in folders if not name.startswith("."))

@@ -1,4 +1,5 @@
 import json
+import os
 import random
 from io import StringIO
 
@@ -40,7 +41,7 @@ def imported(*args):
     return out.getvalue()
 
 
-def test_a_folder_is_imported_and_imported_again(tmp_path):
+def test_a_folder_is_imported_and_imported_again(tmp_path, monkeypatch):
     files = {
         "refunds.txt": "Refunds take five days.",
         "a/post.md": "# Postage\n\nParcels go by barge.",
@@ -67,6 +68,13 @@ def test_a_folder_is_imported_and_imported_again(tmp_path):
         (folder / name).unlink()
     (folder / "refunds.txt").write_text("Refunds take a week.")
     assert "1 indexed, 2 unchanged" in imported(folder) and titles("dawn")
+    with pytest.raises(CommandError, match="needs a folder"):
+        imported(folder / "refunds.txt", "--prune")
+    with monkeypatch.context() as patch:
+        listed = os.scandir
+        patch.setattr(os, "scandir", lambda at: listed(at + "?" * at.endswith("/a")))
+        with pytest.raises(CommandError, match="Nothing was removed"):
+            imported(folder, "--prune")
     assert "2 removed" in imported(folder, "--prune") and not titles("dawn")
     assert [hit.text for hit in search("help", "refunds")] == ["Refunds take a week."]
     assert Passage.objects.filter(pk=kept).exists()
@@ -206,6 +214,12 @@ def test_a_queryset_is_kept_in_step(owner, monkeypatch, django_capture_on_commit
     with pytest.raises(CommandError, match="could not be read: 1"):
         call_command("sync_knowledge", "help", stdout=StringIO())
     assert titles("kettle") == ["4"]
+
+    shelve(tenant="acme", note="Kettle")
+    owner.groups.create(name="pay")
+    keep_in_step("help", Order.objects.filter(status="delivered"), describe, groups=["pay"])
+    assert after(querysets.sweep) == titles("kettle", tenant="acme") == []
+    assert len(titles("kettle", tenant="acme", user=owner)) == 2
     querysets.followed.clear()
 
 

@@ -31,10 +31,13 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         if not (path := Path(options["path"])).exists():
             raise CommandError(f"There is no folder or file at {path}.")
+        if options["prune"] and not path.is_dir():
+            raise CommandError("--prune needs a folder. With one file it would remove all others.")
         try:
             tenant, groups = checked_tenant(options["tenant"]), options["group"]
+            members = documents.groups_named(groups)
             collection = documents.collection_named(options["collection"], tenant, groups)
-            collection.groups.add(*documents.groups_named(groups))
+            collection.groups.add(*members)
             imported = knowledge.import_folder(collection, path)
             self.wait(collection)
         except AgentsError as error:
@@ -58,6 +61,8 @@ class Command(BaseCommand):
         )
         gone = set(stored.values_list("key", flat=True)) - imported.keys
         if gone and options["prune"]:
+            if not imported.is_complete:
+                raise CommandError("Nothing was removed, because a folder could not be listed.")
             for key in gone:
                 documents.remove(stored.filter(key=key))
             self.stdout.write(f"{len(gone)} removed.")
