@@ -37,6 +37,6 @@ def sender_of(conversation: Conversation, usual: Sender, given: Mapping[str, Any
 def in_zone(usual: Sender, name: str) -> Sender:
     """A browser may name a zone that this server lacks, and its user can do nothing about that."""
     try:
-        return replace(usual, time_zone=validation.sender(time_zone=name).time_zone)
+        return replace(usual, time_zone=validation.checked_zone(name))
     except InvalidInput:
         return usual

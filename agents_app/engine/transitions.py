@@ -46,6 +46,12 @@ def accept(**fields: Any) -> Run:
     return run
 
 
+def accept_follow_up(ended: Run, **fields: Any) -> Run:
+    """A run for what is left to do after another. Staff find it by that run's id."""
+    inherited = {name: getattr(ended, name) for name in ("priority", "share", "tenant", "sender")}
+    return accept(request_id=str(ended.id), **inherited, **fields)
+
+
 def _share_of(run: Run) -> str:
     if run.visitor:  # One for them all, since anyone can become any number of visitors.
         return "visitors"

@@ -73,13 +73,19 @@ def sender(
 
     The language and the time zone are the active ones unless they are given.
     """
-    language, zone = _language(language), _zone(time_zone)
+    language = _language(language)
     return Sender(
         checked_context(server_context),
         checked_context(client_context),
         "" if language == settings.LANGUAGE_CODE.lower() else language,
-        "" if zone == settings.TIME_ZONE else zone,
+        checked_zone(time_zone),
     )
+
+
+def checked_zone(name: Any) -> str:
+    """As a sender stores it: blank for the site's own."""
+    zone = _zone(name)
+    return "" if zone == settings.TIME_ZONE else zone
 
 
 def checked_context(given: Any) -> dict[str, Any]:

@@ -121,13 +121,9 @@ def store(change: Change, failure: Failure | None) -> None:
     assert turn.conversation_id
     conversation = Conversation.with_deleted.defer("gauge", "state").get(pk=turn.conversation_id)
     for name, details in due.items():
-        transitions.accept(
+        transitions.accept_follow_up(
+            turn,
             kind=HOOK,
-            priority=turn.priority,
-            share=turn.share,
-            tenant=turn.tenant,
-            sender=turn.sender,
-            request_id=str(turn.id),  # so that staff find it by the turn's id
             input=HookInput(slug, name).to_json(),
             checkpoint=HookState(_copy(turn), _copy(conversation), details).to_json(),
         )

@@ -32,14 +32,8 @@ def report(child: Run) -> None:
     if not checks_results(child.parent_id):
         _add_turn(child, result_of(child))
         return
-    transitions.accept(
-        kind=REPORT,
-        priority=child.priority,
-        share=child.share,
-        tenant=child.tenant,
-        sender=child.sender,
-        request_id=str(child.id),  # so that staff find it by the child's id
-        input=ReportInput(child=str(child.id)).to_json(),
+    transitions.accept_follow_up(
+        child, kind=REPORT, input=ReportInput(child=str(child.id)).to_json()
     )
 
 
