@@ -1,6 +1,8 @@
 import pytest
+from django.conf import settings
 
 from agentsite import collector
+from benchmarks.stack.migrated import copy_migrated
 
 pytest_plugins = ["tests.stack.fixtures"]
 
@@ -9,6 +11,14 @@ PASSWORD = "correct horse"
 
 def pytest_collection_finish():
     collector.settle()
+
+
+@pytest.fixture(scope="session")
+def django_db_keepdb():
+    """On SQLite, the test database starts as a copy of a migrated one."""
+    if settings.EMBEDDED:
+        copy_migrated(settings.DATABASES["default"]["TEST"]["NAME"])
+    return settings.EMBEDDED
 
 
 @pytest.fixture

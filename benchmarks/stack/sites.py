@@ -20,11 +20,11 @@ from django.contrib.auth.hashers import PBKDF2PasswordHasher
 
 from benchmarks.stack.clients import Api, Chat
 from benchmarks.stack.cpu import cpu_seconds
+from benchmarks.stack.migrated import ROOT, copy_migrated
 from benchmarks.stack.processes import Process, free_port, is_listening
 from benchmarks.stack.proxy import Proxy
 from benchmarks.stack.servers import Postgres, Redis
 
-ROOT = Path(__file__).resolve().parents[2]
 SITE_PREFIXES = ("AGENTS_", "SKILLS_", "OPENAI_", "CELERY_", "DJANGO_", "DATABASE_", "REDIS_")
 SITE_VARIABLES = {"ALLOWED_HOSTS", "CSRF_TRUSTED_ORIGINS", "DEBUG", "SECRET_KEY", "SECURE_COOKIES"}
 
@@ -248,7 +248,11 @@ class Stack(Site):
 
 
 class Embedded(Site):
-    """Embedded mode. The database exists once ``start_web()`` or ``manage("migrate")`` has run."""
+    """Embedded mode. It has its rows once ``start_web()`` or ``manage("migrate")`` has run."""
+
+    @property
+    def database(self) -> Path:
+        return Path(self.env["AGENTS_DATA_DIR"], "db.sqlite3")
 
     def start_web(self, *flags: str) -> Process:
         process = self.spawn("dev", "manage.py", "dev", "--port", str(self.port), *flags)
@@ -256,9 +260,12 @@ class Embedded(Site):
         return process
 
     def sql(self, query: str, *params: object) -> list[tuple[Any, ...]]:
-        path = Path(self.env["AGENTS_DATA_DIR"], "db.sqlite3")
-        with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as connection:
+        with closing(
+            sqlite3.connect(self.database, timeout=30, isolation_level=None)
+        ) as connection:
             return connection.execute(query.replace("%s", "?"), params).fetchall()
 
     def _prepare(self) -> None:
-        Path(self.env["AGENTS_DATA_DIR"]).mkdir(mode=0o700, exist_ok=True)
+        self.database.parent.mkdir(mode=0o700, exist_ok=True)
+        if not self.database.exists():
+            copy_migrated(self.database)

@@ -26,6 +26,7 @@ def printed_sign_in(process):
 
 @pytest.mark.full
 def test_dev_serves_a_demo_and_keeps_its_sign_in_through_a_kill(embedded, settings):
+    embedded.database.unlink()
     first = embedded.start_web()
     assert f"kill -9 {first.pid}" in first.log
     assert all(name in first.log for name in ("demo", "OpenAI", "Ollama", "vLLM", "llama.cpp"))
@@ -58,6 +59,7 @@ def test_dev_serves_a_demo_and_keeps_its_sign_in_through_a_kill(embedded, settin
 @pytest.mark.full
 def test_plain_uvicorn_runs_the_worker_too_and_logs_no_token(embedded):
     command = ("-m", "uvicorn", "agentsite.asgi:application", "--port", str(embedded.port))
+    embedded.database.unlink()
     unmigrated = embedded.spawn("web", *command)
     assert unmigrated.wait() != 0
     assert "manage.py migrate" in unmigrated.log
