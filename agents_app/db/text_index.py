@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from django.db import connection, router
+from django.db.migrations import AddIndex
 from django.db.migrations.operations.base import Operation
 from django.db.models import BooleanField, F, Func, QuerySet
 
@@ -16,8 +17,9 @@ POSTGRESQL = (
     """CREATE OR REPLACE FUNCTION {table}_lexemes(text) RETURNS tsvector LANGUAGE plpgsql
     IMMUTABLE STRICT COST 1000
     AS $$ BEGIN RETURN array_to_tsvector(string_to_array($1, ' ')); END $$""",
+    "DROP INDEX {concurrently} IF EXISTS {table}_terms",  # An interrupted build leaves one.
     # Every search reads the whole list of pending entries, so it is kept short.
-    """CREATE INDEX IF NOT EXISTS {table}_terms ON {table} USING gin ({table}_lexemes(terms))
+    """CREATE INDEX {concurrently} {table}_terms ON {table} USING gin ({table}_lexemes(terms))
     WITH (gin_pending_list_limit = 256) WHERE terms IS NOT NULL""",
     # ANALYZE would spend seconds on statistics, and the planner uses none of a partial index.
     "ALTER INDEX {table}_terms ALTER COLUMN 1 SET STATISTICS 0",
@@ -58,7 +60,10 @@ SQLITE_RESET = (
 
 
 class AddTextIndex(Operation):
-    """A write to one of the columns in ``reset_by`` sets ``terms`` to null, whoever makes it."""
+    """A write to one of the columns in ``reset_by`` sets ``terms`` to null, whoever makes it.
+
+    In a migration that is not atomic, PostgreSQL takes writes while it builds the index.
+    """
 
     def __init__(self, model_name: str, reset_by: Collection[str] = ()) -> None:
         self.model_name, self.reset_by = model_name, reset_by
@@ -92,8 +97,27 @@ class AddTextIndex(Operation):
         model = state.apps.get_model(app_label, self.model_name)
         if router.allow_migrate_model(editor.connection.alias, model):
             names = {"table": model._meta.db_table, "sources": ", ".join(self.reset_by)}
+            names["concurrently"] = "CONCURRENTLY" if _can_build_concurrently(editor) else ""
             for statement in statements:
                 editor.execute(statement.format(**names), None)
+
+
+class AddIndexWhileWriting(AddIndex):
+    """For a migration that is not atomic. Django's own works only on PostgreSQL, and only once."""
+
+    def database_forwards(
+        self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any
+    ) -> None:
+        model = to_state.apps.get_model(app_label, self.model_name)
+        if self.allow_migrate_model(schema_editor.connection.alias, model):
+            how = {"concurrently": True} if _can_build_concurrently(schema_editor) else {}
+            name = schema_editor.quote_name(self.index.name)
+            schema_editor.execute(f"DROP INDEX {'CONCURRENTLY' if how else ''} IF EXISTS {name}")
+            schema_editor.add_index(model, self.index, **how)
+
+
+def _can_build_concurrently(editor: Any) -> bool:
+    return editor.connection.vendor == "postgresql" and not editor.connection.in_atomic_block
 
 
 def query_for(

@@ -1,7 +1,5 @@
 from django.db import migrations, models
 
-from agents_app.db.text_index import AddTextIndex
-
 
 class Migration(migrations.Migration):
     dependencies = [
@@ -14,11 +12,4 @@ class Migration(migrations.Migration):
             name="terms",
             field=models.TextField(blank=True, editable=False, null=True),
         ),
-        migrations.AddIndex(
-            model_name="message",
-            index=models.Index(
-                condition=models.Q(("terms", None)), fields=["id"], name="agents_message_unindexed"
-            ),
-        ),
-        AddTextIndex("message", reset_by=["parts", "superseded"]),
     ]

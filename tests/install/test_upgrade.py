@@ -83,6 +83,9 @@ def test_an_upgrade_in_the_middle_of_everything(released, script, receiver):  # 
     def messages(run):
         return api.http.get(f"conversations/{run['conversation_id']}/messages/").json()["results"]
 
+    def question_of(run):
+        return next(each for each in messages(run) if each["role"] == "user")["parts"][0]["text"]
+
     def run_of(schedule):
         query = "SELECT id::text FROM agents_app_run WHERE schedule_id = %s"
         wait_until(lambda: stack.sql(query, schedule), 60)
@@ -147,6 +150,12 @@ def test_an_upgrade_in_the_middle_of_everything(released, script, receiver):  # 
     stack.start_worker(INCLUDE)
 
     assert messages(done) == stored
+    # One was stored before the migration, and one after it by the earlier release.
+    wait_until(lambda: not stack.sql("SELECT 1 FROM agents_app_message WHERE terms IS NULL"), 60)
+    for run, words in (done, "first"), (late, question_of(late)):
+        hits = api.http.get("conversations/", params={"search": words}).json()["results"]
+        assert run["conversation_id"] in [hit["id"] for hit in hits if hit["message_id"]]
+    assert not stack.sql("SELECT 1 FROM pg_index WHERE NOT indisvalid")
     assert api.http.get(f"attachments/{file['id']}/content/").content == b"Kept"
     wait_until(lambda: stack.sql(DELIVERIES) == [("pending", 1), *[("delivered", 0)] * 2], 90)
     waits = "FROM agents_app_run WHERE kind = 'webhook' AND status = 'waiting'"
