@@ -10,11 +10,11 @@ import re
 import time
 import unicodedata
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import connection
 from django.db.models import Func, Q, QuerySet, TextField
-from django.db.models.functions import Cast
+from django.db.models.functions import Cast, Left
 
 from agents_app import markdown
 from agents_app.db.text_index import HasTerms
@@ -24,6 +24,7 @@ from . import terms, words
 
 BATCH = 50
 SWEEP_SECONDS = 0.2
+BATCH_CHARS = 100_000  # of each message. A longer one is read by itself, and ends its batch.
 # Of the messages that are not indexed yet, a search reads this many as they are shown. The database
 # looks through the others as they were written.
 MAX_RENDERED = 200
@@ -61,25 +62,43 @@ def terms_of(text: str) -> dict[str, None]:
 
 
 def index_some() -> bool:
-    """For the sweep: the newest first. Returns whether there may be more."""
-    waiting = Message.objects.filter(terms=None).order_by("-pk")
-    pks = list(waiting.values_list("pk", flat=True)[:BATCH])
-    # One statement, which waits for no lock and stores nothing if the message has changed.
+    """For the sweep: a batch, the newest first, in two queries. Returns whether more may wait."""
+    waiting, text = Message.objects.filter(terms=None), Cast("parts", TextField())
+    newest = waiting.order_by("-pk").values_list(
+        "pk", "role", "superseded", Left(text, BATCH_CHARS)
+    )
+    rows, deadline = list(newest[:BATCH]), time.monotonic() + SWEEP_SECONDS
+    done: list[_Indexed] = []
+    for pk, role, superseded, start in rows:
+        is_long, parts = len(start) == BATCH_CHARS, start
+        if is_long:
+            parts = waiting.filter(pk=pk).values_list(text, flat=True).first() or "[]"
+        found = "" if superseded else terms.joined(terms_of(shown(role, json.loads(parts))))
+        done.append(_Indexed(pk, parts, superseded, found))
+        if is_long or time.monotonic() > deadline:
+            break
+    return bool(done) and _store(done) > 0 and (len(rows) == BATCH or len(done) < len(rows))
+
+
+class _Indexed(NamedTuple):
+    pk: int
+    parts: str
+    superseded: bool
+    terms: str
+
+
+def _store(rows: list[_Indexed]) -> int:
+    """It waits for no lock, and leaves out the messages that have changed since they were read."""
     free = "" if connection.vendor == "sqlite" else "FOR NO KEY UPDATE SKIP LOCKED"
-    store = f"""UPDATE agents_app_message SET terms = %s WHERE id = (
-        SELECT id FROM agents_app_message
-        WHERE id = %s AND terms IS NULL AND parts = %s AND superseded = %s {free})"""  # noqa: S608
-    deadline, stored = time.monotonic() + SWEEP_SECONDS, 0
-    for pk in pks:
-        row = waiting.filter(pk=pk).values_list("role", Cast("parts", TextField()), "superseded")
-        for role, parts, superseded in row:
-            found = "" if superseded else terms.joined(terms_of(shown(role, json.loads(parts))))
-            with connection.cursor() as cursor:
-                cursor.execute(store, [found, pk, parts, superseded])
-                stored += cursor.rowcount
-        if stored and time.monotonic() > deadline:
-            return True
-    return bool(stored) and len(pks) == BATCH
+    unchanged = " OR ".join(["(id = %s AND parts = %s AND superseded = %s)"] * len(rows))
+    sql = f"""UPDATE agents_app_message SET terms = CASE id {"WHEN %s THEN %s " * len(rows)} END
+        WHERE id IN (
+        SELECT id FROM agents_app_message WHERE terms IS NULL AND ({unchanged}) {free})"""  # noqa: S608
+    values: list[Any] = [value for row in rows for value in (row.pk, row.terms)]
+    values += [value for row in rows for value in (row.pk, row.parts, row.superseded)]
+    with connection.cursor() as cursor:
+        cursor.execute(sql, values)
+        return int(cursor.rowcount)
 
 
 class WrittenText(Func):
