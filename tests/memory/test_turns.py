@@ -169,3 +169,18 @@ def test_a_summary_is_made_without_the_memories_and_loses_none(owner):
     assert given and "Likes tea" not in str(given)
     note = first["messages"][1]["content"]
     assert "Likes tea" in note and "Has a cat" in note and continues(first, second)
+
+
+@pytest.mark.full
+def test_a_long_conversation_is_told_when_newer_facts_no_longer_fit(owner, agent, settings):
+    settings.AGENTS_MEMORY_TOKENS = 300
+    requests = turn(owner, agent, "a")
+    record = AgentRecord.objects.get(slug=agent)
+    for number in range(6):
+        Memory.objects.create(owner=owner, agent=record, text=f"Likes the number {number}")
+        requests += turn(owner, agent, "a")
+    assert all(map(continues, requests, requests[1:]))
+    sent = requests[-1]["messages"][1:]
+    assert "number 0" in str(sent) and "number 5" not in str(sent)
+    assert str(sent).count("not shown from here on") == 1
+    assert estimate([m for m in sent if m["content"] not in ("Hello", "OK")]) <= 300
