@@ -96,6 +96,7 @@ class Settings:
     WEBHOOK_RETENTION: float = 30 * 24 * 3600
 
     # Email and other channels
+    SITE_URL: str = ""
     CHANNEL_TIMEOUT: float = 60
     CHANNEL_RETRY_DELAYS: Sequence[float] = (5, 60, 300, 1800, 7200, 18_000, 28_800)
     CHANNEL_MESSAGES_PER_THREAD: int = 30

@@ -30,6 +30,7 @@ from agents_app.turns import posts
 from agents_app.turns.transcript import text_of
 
 from .channel import Channel, channel_named
+from .footnotes import with_sources
 from .messages import OutgoingMessage, Undeliverable
 from .replies import start_run
 
@@ -154,7 +155,7 @@ def _compose(row: ChannelMessage) -> OutgoingMessage:
         if said is None or said.superseded:
             raise Undeliverable(_("Not sent: the answer has been cleared or replaced."))
         files, left_out = _files_of(said)
-        texts = [_text_of(said), *left_out]
+        texts = [_text_of(said, can_sign_in=thread.conversation.owner_id is not None), *left_out]
     return OutgoingMessage(
         id=row.external_id,
         recipient=thread.address,
@@ -166,11 +167,13 @@ def _compose(row: ChannelMessage) -> OutgoingMessage:
     )
 
 
-def _text_of(said: Message) -> str:
+def _text_of(said: Message, *, can_sign_in: bool) -> str:
     if posts.is_by_person(said):
         return f"{text_of(said.parts)}\n\n{posts.name_of(said)}"
     output = said.run.output if said.run else None
-    return text_of(said.parts) if isinstance(output, str | None) else to_json(output)
+    if isinstance(output, str | None):
+        return with_sources(said.parts, can_sign_in=can_sign_in)
+    return to_json(output)
 
 
 def _files_of(said: Message) -> tuple[list[tuple[str, bytes]], list[str]]:

@@ -2,16 +2,18 @@
 
 from functools import partial
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urljoin
 
 from django.db.models import Q, Sum
 from django.urls import reverse
+from django.utils.encoding import iri_to_uri
 from django.utils.translation import gettext as _
 from rest_framework.request import Request
 
 from agents_app.cleaning import to_json
-from agents_app.models import Approval, Run, Status
+from agents_app.models import Approval, Message, Run, Status
 from agents_app.turns.calls.waiting import open_questions
+from agents_app.turns.cited import sources_of
 from agents_app.turns.data import TurnInput
 from agents_app.turns.finish_reasons import CONTENT_FILTER, HANDED_OVER, LENGTH, finish_reason_of
 from agents_app.usage.limits import LIMIT_CODES
@@ -45,13 +47,32 @@ def completion(request: Request, run: Run) -> dict[str, Any]:
             raise TurnError(422, reason, notice, run=str(run.id))
         if not TurnInput.of(run).output:
             text = f"{text}\n\n{notice}" if text else notice
+    message: dict[str, Any] = {"role": "assistant", "content": text or "", "refusal": None}
+    if annotations := _annotations(request, run, text or ""):
+        message["annotations"] = annotations
     choice = {
         "index": 0,
-        "message": {"role": "assistant", "content": text or "", "refusal": None},
+        "message": message,
         "logprobs": None,
         "finish_reason": reason if reason in (LENGTH, CONTENT_FILTER) else "stop",
     }
     return {**heading(run, "chat.completion"), "choices": [choice], "usage": _usage(run)}
+
+
+def _annotations(request: Request, run: Run, text: str) -> list[dict[str, Any]]:
+    """One for each mention of a source. A source that the text does not name spans all of it."""
+    answer = Message.objects.filter(run=run.id, role=Message.Role.ASSISTANT)
+    sources, mentions = sources_of(answer.values_list("parts", flat=True).first() or [], text)
+    named = {mention.source for mention in mentions}
+    spans = [(mention.source, mention.start, mention.end) for mention in mentions]
+    spans += [(source, 0, len(text)) for source in sources if source not in named]
+    found = []
+    for source, start, end in spans:
+        if source.url:
+            url = iri_to_uri(urljoin(request.build_absolute_uri("/"), source.url))
+            cited = {"start_index": start, "end_index": end, "title": source.label, "url": url}
+            found.append({"type": "url_citation", "url_citation": cited})
+    return found
 
 
 def _usage(run: Run) -> dict[str, Any]:

@@ -121,12 +121,14 @@ class Stream:
         (choice,) = completion["choices"]
         rest = choice["message"]["content"][self._sent :]
         events = [self._delta({"content": rest})] if rest else []
+        if annotations := choice["message"].get("annotations"):
+            events.append(self._delta({"annotations": annotations}))
         events.append(self._delta({}, choice["finish_reason"]))
         if self._include_usage:
             events.append(_event({**self._heading, "choices": [], "usage": completion["usage"]}))
         return "".join(events) + DONE
 
-    def _delta(self, delta: dict[str, str], finish_reason: str | None = None) -> str:
+    def _delta(self, delta: dict[str, Any], finish_reason: str | None = None) -> str:
         choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
         return _event({**self._heading, "choices": [choice]})
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from django.utils.functional import Promise
 
@@ -38,4 +39,8 @@ class Citation:
     @property
     def link(self) -> str:
         """The URL, if it is safe to follow."""
+        try:
+            urlsplit(self.url)
+        except ValueError:  # Such as "https://[host]/", which would break whatever resolves it.
+            return ""
         return self.url if len(self.url) <= MAX_URL_CHARS and _LINKABLE.fullmatch(self.url) else ""

@@ -52,6 +52,7 @@ def test_citations_are_source_parts_in_rest_and_in_the_export(owner, atomic):
 def test_only_a_web_address_is_a_link():
     unsafe = ["javascript:x", " JavaScript:x", "java\tscript:x", "\x01javascript:x", "data:,x"]
     assert [Citation("A", url).link for url in [*unsafe, "/" + "a" * 2000, None]] == [""] * 7
+    assert Citation("A", "https://[host]/a").link == ""
     safe = ["HTTPS://example.com/a:b", "/a?at=1:2", "help/refunds"]
     assert [Citation("A", url).link for url in safe] == safe
     for wrong in ("Refunds", ["Refunds"], [{"title": "Refunds"}]):

@@ -6,12 +6,13 @@ from threading import Barrier
 import pytest
 from django.db import connection
 
-from agents_app import ToolFile, ToolResult, TurnRefused, receive_email, schedule, tool
+from agents_app import Citation, ToolFile, ToolResult, TurnRefused, receive_email, schedule, tool
 from agents_app.errors import NotFound, Refused
 from agents_app.models import Approval, ChannelMessage, ChannelThread, Conversation, Run
 from agents_app.services import approvals, conversations, deletion, inbox, retention, turns
 from agents_app.testing import Call, Clock, Fail, Reply, ScriptedModel, run_until_idle
 from agents_app.toolsets import hand_over
+from tests.knowledge.support import shelve
 from tests.turns.guards.support import everything_stored
 from tests.turns.support import declare
 
@@ -236,3 +237,30 @@ def test_a_mail_delivered_several_times_at_once_is_answered_once(mailoutbox):
     with ScriptedModel("One.", "Two."):
         run_until_idle()
     assert len(mailoutbox) == Run.objects.filter(kind="turn").count() == 3
+
+
+@pytest.mark.full
+def test_citations_become_numbered_notes(owner, mailoutbox, settings):
+    cited = [Citation("Fees [2024]", "/fees/"), Citation("[A](https://a.example)", "javascript:x")]
+    look = tool(name="look")(lambda: ToolResult("Seen.", citations=cited))
+    shelve(Refunds="A refund takes five days.", Other="No refund for socks.")
+    agent = declare(look, knowledge=["help"], allow_visitors=True)
+    calls = [Call("search_knowledge", query="refund"), Call("look")]
+    answer = "Soon [Refunds], free [Fees [2024]]. See [this](/fees/), [Invented], `[Refunds]`."
+    deliver(letter(), agent, calls, answer)
+    settings.AGENTS_SITE_URL = "https://shop.example"
+    deliver(letter(), agent, calls, answer)
+    deliver(letter(), agent, calls, answer, user=owner)
+    bare, to_visitor, to_user = mailoutbox
+    assert bare.body.split("\n") == [
+        "Soon [1], free [2]. See this [2], [Invented], `[Refunds]`.",
+        "",
+        "Sources:",
+        "[1] Refunds",
+        r"[2] Fees \[2024\]",
+        r"[3] \[A\](https://a.example)",
+    ]
+    pages = [mail.alternatives[0].content for mail in (bare, to_visitor, to_user)]
+    assert [page.count("href=") for page in pages] == [0, 1, 2]
+    assert 'href="https://shop.example/fees/"' in pages[1]
+    assert "[1] Refunds <https://shop.example/knowledge/" in to_user.body

@@ -10,7 +10,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from pydantic import BaseModel
 
-from agents_app import TurnRefused, tool
+from agents_app import Citation, ToolResult, TurnRefused, tool
 from agents_app.agents.base import declared_agents
 from agents_app.auth import tokens
 from agents_app.llm import Usage
@@ -320,3 +320,21 @@ def test_streams(sdk):
         error = failure(ask, sdk, model=agent, response_format={"type": "json_object"})
     assert streamed(chunks).startswith("One moment.\n\nA person has taken over")
     assert (chunks[-1].choices[0].finish_reason, error.code) == ("stop", "handed_over")
+
+
+@pytest.mark.full
+def test_citations_are_annotations(transactional_db, sdk):
+    cited = [Citation("Refunds", "/help/"), Citation("Law", "https://law.example/"), Citation("Us")]
+    agent = declare(tool(name="look")(lambda: ToolResult("Seen.", citations=cited)))
+    text = "Five days [Refunds] [Us] [Invented]."
+    with ScriptedModel(*[Call("look"), text] * 2):
+        whole = ask(sdk, model=agent)
+        with sdk.chat.completions.stream(model=agent, messages=[user("Again")]) as stream:
+            gathered = stream.get_final_completion()
+    for completion in (whole, gathered):
+        found = [each.url_citation for each in completion.choices[0].message.annotations]
+        assert said(completion) == text
+        assert [(text[c.start_index : c.end_index], c.title, c.url) for c in found] == [
+            ("[Refunds]", "Refunds", "http://testserver/help/"),
+            (text, "Law", "https://law.example/"),
+        ]

@@ -46,6 +46,7 @@ def draw_chart() -> ToolResult:
 def find_article() -> ToolResult:
     """Read the help."""
     cited = [Citation("Refunds", "/help/refunds/"), Citation("<b>Trap", "javascript:alert(1)")]
+    cited.append(Citation("Terms [v2.1]", "/help/refunds/"))
     cited.append(Citation("Unused", f"/knowledge/{'1' * 36}/0/"))
     return ToolResult("Five days.", citations=cited)
 

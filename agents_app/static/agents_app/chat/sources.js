@@ -1,8 +1,6 @@
 import { setChildren, setText } from "./dom.js";
 import { textOf } from "./partial-answer.js";
 
-// "[Refunds]", or a Markdown link that the server left as text because it has no scheme.
-const MENTION = /\[([^\[\]\n]{1,700})\](?:\(([^\s()]*)\))?/g;
 const PASSAGE = /\/knowledge\/[0-9a-f-]{36}\//;
 
 function isSource(part) {
@@ -49,6 +47,13 @@ export function sourceList(ui) {
   return { element, update };
 }
 
+/** "[Refunds]", or a Markdown link that the server left as text. A title may have brackets itself. */
+function mentionOf(sources) {
+  const names = sources.flatMap(({ label, title }) => [label, title]).filter((name) => /[[\]]/.test(name));
+  const literal = names.map((name) => `${name.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}|`).join("");
+  return new RegExp(String.raw`\[(${literal}[^[\]\n]{1,700})\](?:\(([^\s()]*)\))?`, "g");
+}
+
 /** Make a link of each mention of a source under `root`, and of nothing that only looks like one. */
 export function linkSources(root, sources) {
   const linked = sources.filter(({ href }) => href);
@@ -61,10 +66,11 @@ export function linkSources(root, sources) {
   }
   if (!linked.length) return;
   const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
+  const pattern = mentionOf(linked);
   const texts = [];
   while (walker.nextNode()) texts.push(walker.currentNode);
   for (const text of texts.filter((node) => !node.parentElement?.closest("a, code"))) {
-    for (const { 0: whole, 1: name, 2: url, index } of [...text.data.matchAll(MENTION)].reverse()) {
+    for (const { 0: whole, 1: name, 2: url, index } of [...text.data.matchAll(pattern)].reverse()) {
       const source = linked.find(({ href }) => href === webAddress(url)) ?? named(name);
       if (!source) continue;
       const mention = text.splitText(index);
