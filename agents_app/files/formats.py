@@ -36,7 +36,7 @@ def examine(name: str, data: bytes) -> Document:
     try:
         return read_document(name, data)
     except Unsupported:
-        cause = _("It has bytes that text does not have, such as NUL.")
+        cause = _("It has bytes that text does not have, such as NUL or other control codes.")
         message = f"{_unsupported(name)} {cause}" if kind == "text" else str(_unsupported(name))
         raise InvalidInput(message, field="file") from None
 

@@ -21,11 +21,9 @@ UNREAD = {
     "pictures": gettext_lazy("Its pictures and charts were not read."),
     "embedded": gettext_lazy("The files or dynamic forms that are embedded in it were not read."),
     "attachments": gettext_lazy("Some of its attachments were not read, or only in part."),
-    "comments": gettext_lazy("Its comments were not read."),
+    "comments": gettext_lazy("Any comments in it were not read."),
     "formulas": gettext_lazy("Formulas whose results were never saved were read as empty cells."),
-    "encoding": gettext_lazy(
-        "Its encoding is uncertain, so some letters may be wrong. Save it as UTF-8 to be sure."
-    ),
+    "margins": gettext_lazy("Any page headers and footers in it were not read."),
     "long": gettext_lazy("The rest of this file was not read: it is too long."),
     "damaged": gettext_lazy("The rest of this file was not read: it is damaged."),
 }
@@ -75,13 +73,16 @@ def read_document(
         unread.insert(0, sentence % listed(scans))
     elif not text.strip():
         unread.insert(0, _("It has no text."))
+    for encoding in all_of("encoding"):
+        sentence = _("Its encoding was guessed as %s. If letters look wrong, save it as UTF-8.")
+        unread.append(sentence % encoding)
     return Document(
         media_type=dict(found).get("type", media_type),
         text=clean_text(text[:max_chars] if media_type == base.TEXT else text[:max_chars].strip()),
         title=clean_text(" ".join(dict(found).get("title", "").split())[:MAX_TITLE_CHARS]),
         unread=unread,
         scans=scans,
-        has_unread_text=bool(set(causes) - {"pictures", "encoding"}),
+        has_unread_text=bool(set(causes) - {"pictures"}),
     )
 
 

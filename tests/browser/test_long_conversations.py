@@ -108,7 +108,7 @@ def test_files_are_chosen_pasted_or_dropped_and_stay_with_their_message(chat, sc
     expect(page.get_by_role("alert")).to_be_empty()
     assert "400" in chat.problems.pop()  # the browser logs the refused upload
     attach(chat, {"tea.csv": b"item,price\ntea,\xa35\n"})
-    expect(chips(chat, "ready").last).to_contain_text("Its encoding is uncertain")
+    expect(chips(chat, "ready").last).to_contain_text("Its encoding was guessed")
     chat.button("Remove “tea.csv”").click()
 
     page.locator("input[value=desk]").check()  # they were uploaded for another agent

@@ -57,6 +57,8 @@ TEXTS = [
     ("utf-8", "ok\n" * 100_000 + "Größe"),
     ("utf-8", '<meta charset="iso-8859-1"><p>Größe</p>'),
     ("utf-8", "\x1b[31mFAILED\x1b[0m test_one\n"),
+    ("utf-16", "Лена;Льгов\n"),  # has the byte that starts a colour code
+    ("ascii", "BMW,3\nAudi,4\n"),
 ]
 
 
@@ -69,7 +71,13 @@ def test_a_table_from_excel_reaches_the_model_and_is_kept_as_it_came(api):
     upload, text, _shown = sent(api, data := TEXTS[0][1].encode("cp1252"))
     assert TEXTS[0][1] in text and api.get(upload["url"]).content == data
     assert upload["unread"] == []
-    assert "encoding is uncertain" in read_document("a", b"item,price\ntea,\xa35\n").unread[0]
+    assert "guessed as cp1251" in read_document("a", TEXTS[3][1].encode("cp1251")).unread[0]
+
+
+@pytest.mark.parametrize("text", ["tea,£5", "Hall,19 °C", "Niño;España", "Acme® Widget™", "½ µm"])
+def test_a_short_western_text_is_read_right_or_said_to_be_a_guess(text):
+    found = read_document("a.csv", text.encode("cp1252"))
+    assert found.text == text or "was guessed" in found.unread[0]
 
 
 CELL = '<table:table-cell office:value-type="string"><text:p>Größe</text:p></table:table-cell>'
@@ -95,11 +103,13 @@ OFFICE = {
 def test_an_office_document_is_known_by_its_bytes_and_read_whole(api, data, expected):
     upload, text, _shown = sent(api, data)
     assert [words for words in expected if words not in text] == []
-    assert upload["unread"] == [] and api.get(upload["url"]).content == data
+    assert api.get(upload["url"]).content == data
+    hides_its_margins = data in (OFFICE["odt"][0], OFFICE["rtf"][0])
+    assert "headers and footers" in text if hides_its_margins else upload["unread"] == []
 
 
 @pytest.mark.full
-def test_what_is_beside_a_documents_body_is_read_or_named(api):
+def test_what_is_beside_a_documents_body_is_named(api):
     parts = {
         "word/footer1.xml": f"<w:ftr {samples.WORD}>{paragraph('IBAN DE02')}</w:ftr>",
         "word/comments.xml": f"<w:comments {samples.WORD}>{paragraph('Too low')}</w:comments>",
@@ -107,8 +117,12 @@ def test_what_is_beside_a_documents_body_is_read_or_named(api):
         "docProps/core.xml": '<p xmlns:dc="http://purl.org/dc/elements/1.1/"><dc:title>Bid</dc:title></p>',
     }
     upload, text, _shown = sent(api, data := docx("Offer", parts=parts))
-    assert upload["unread"] == ["Its pictures and charts were not read."]
-    assert all(words in text for words in ["IBAN DE02", "Too low", *upload["unread"]])
+    assert upload["unread"] == [
+        "Any page headers and footers in it were not read.",
+        "Any comments in it were not read.",
+        "Its pictures and charts were not read.",
+    ]
+    assert all(words in text for words in ["Offer", *upload["unread"]])
     assert Message.objects.get(role="user").parts[0]["providerMetadata"]["agents"]["unread"]
     assert read_document("a", data).title == "Bid"
 
@@ -172,6 +186,12 @@ def test_a_photo_is_upright_and_has_no_location_whoever_gave_it(api, owner):
     for photo in uploaded, *seen(model.requests[1]["messages"][-1]["content"])[1][:1]:
         assert photo.size == (20, 40) and photo.getpixel((10, 5))[0] > 200
         assert not photo.getexif() and not {"exif", "comment", "xmp"} & photo.info.keys()
+
+
+@pytest.mark.full
+def test_an_image_with_damaged_tags_is_still_seen(api):
+    _upload, _text, [shown] = sent(api, saved_as(Image.new("RGB", (8, 4)), "PNG", exif=b"not tags"))
+    assert shown.size == (8, 4)
 
 
 @pytest.mark.full

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 Findings = Iterator[tuple[str, Any]]
-"""Pairs of a kind (type, title, text, picture, scan, file or unread) and its value."""
+"""Pairs of a kind (type, title, text, encoding, picture, scan, file or unread) and its value."""
 
 PDF = "application/pdf"
 TEXT = "text/plain"

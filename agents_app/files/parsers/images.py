@@ -1,7 +1,9 @@
 """Makes of an image the pictures that any provider takes: upright, small, and only pixels."""
 
 import io
+import struct
 from base64 import b64encode
+from contextlib import suppress
 
 from PIL import Image, ImageOps
 
@@ -30,7 +32,9 @@ def draw(data: bytes, limits: dict[str, int]) -> Findings:
             if image.width * image.height > limits["pixels"]:
                 raise Refusal("pixels")
             image.draft(None, (limits["side"], limits["side"]))
-            ImageOps.exif_transpose(image, in_place=True)
+            image.load()
+            with suppress(SyntaxError, ValueError, struct.error):  # Only its tags are damaged.
+                ImageOps.exif_transpose(image, in_place=True)
             yield "picture", picture(image, limits, photo=image.format in PHOTOS)
 
 

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
 from datetime import datetime, time
 from xml.etree import ElementTree
 from zipfile import ZipFile
@@ -29,9 +28,11 @@ TYPES = {
 UNREAD_PARTS = {
     "pictures": r"(\w+/(media|charts|drawings(?=/drawing))|Pictures)/.",
     "embedded": r"\w+/embeddings/.",
-    "comments": r"(xl|ppt)/(threaded)?[cC]omments.",
+    "comments": r"(word|xl|ppt)/(threaded)?[cC]omments.",
+    "margins": r"word/(header|footer)\d*\.xml",
 }
-_BESIDE_THE_BODY = re.compile(r"word/(header|footer|comments)\d*\.xml")
+# What they leave out of the formats in which it has no part of its own.
+UNREAD_IN = {"doc": ("margins", "comments"), "rtf": ("margins", "comments"), "odt": ("margins",)}
 _UNCALCULATED = re.compile(rb"</f>(<v ?/>|<v></v>)?</c>")
 _STRING_FORMULA = re.compile(rb'<c [^>]*t="str"[^>]*>')
 
@@ -49,19 +50,18 @@ def read(data: bytes) -> Findings:
     yield "type", "application/vnd.ms-excel" if old_excel else TYPES[kind]
     if package:
         yield from _properties(package)
+    yield from (("unread", why) for why in UNREAD_IN.get(kind, ()))
     if kind in ("xlsx", "ods"):
         yield from _sheets(data)
         return
     try:
-        yield "text", anydoc.to_markdown_bytes(data, kind)
+        yield "text", anydoc.to_markdown_bytes(data, kind, ocr="reject")  # never its hosted service
         if anydoc.to_document(data, kind).assets:
             yield "unread", "pictures"
     except anydoc.EncryptedError:
         raise Refusal("locked") from None
     except anydoc.ResourceLimitError:
         raise Refusal("memory") from None
-    if package:
-        yield from (("text", f"\n{text}\n") for text in dict.fromkeys(_margins(package)))
 
 
 def _read_compound_file(data: bytes) -> Findings:
@@ -91,28 +91,6 @@ def _lacks_results(sheet: bytes) -> bool:
     """Programs other than spreadsheets write formulas, but do not calculate them."""
     cells = (sheet[sheet.rfind(b"<c ", 0, m.start()) :][:99] for m in _UNCALCULATED.finditer(sheet))
     return any(not _STRING_FORMULA.match(cell) for cell in cells)
-
-
-def _margins(package: ZipFile) -> Iterator[str]:
-    """A letterhead is where an invoice has its sender and bank account."""
-    for name in package.namelist():
-        if part := _BESIDE_THE_BODY.fullmatch(name):
-            paragraphs = _xml(package, name).iterfind(".//{*}p")
-            lines = (" ".join("".join(_runs(each)).split()) for each in paragraphs)
-            if text := "\n".join(dict.fromkeys(filter(None, lines))):
-                yield f"[{part[1].title()}]\n{text}"
-        elif name == "styles.xml":
-            styles = _xml(package, name)
-            for place in ("header", "footer"):
-                paragraphs = styles.iterfind(f".//{{*}}{place}//{{*}}p")
-                if text := "\n".join("".join(each.itertext()) for each in paragraphs).strip():
-                    yield f"[{place.title()}]\n{text}"
-
-
-def _runs(paragraph: ElementTree.Element) -> Iterator[str]:
-    for element in paragraph.iterfind(".//{*}r/*"):
-        tag = element.tag.rpartition("}")[2]
-        yield element.text or "" if tag == "t" else " " * (tag in ("tab", "br"))
 
 
 def _sheets(data: bytes) -> Findings:
