@@ -70,6 +70,7 @@ def refusal(name: str, ending: str, seconds: float) -> AgentsError:
     invalid = {
         "empty": _("“%(name)s” is empty."),
         "locked": _("“%(name)s” needs a password. Attach a copy that has none."),
+        "locked or damaged": _("“%(name)s” cannot be opened: it needs a password, or is damaged."),
         "damaged": _("“%(name)s” cannot be read: it is damaged or incomplete."),
     }
     message = (too_large | invalid)[ending] % {"name": name, "seconds": seconds}

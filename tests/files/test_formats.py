@@ -7,6 +7,7 @@ import sys
 import threading
 from base64 import b64decode
 from email.message import EmailMessage
+from zipfile import ZipFile
 
 import pytest
 from django.core.files.base import ContentFile
@@ -125,6 +126,34 @@ def test_what_is_beside_a_documents_body_is_named(api):
     assert all(words in text for words in ["Offer", *upload["unread"]])
     assert Message.objects.get(role="user").parts[0]["providerMetadata"]["agents"]["unread"]
     assert read_document("a", data).title == "Bid"
+
+
+@pytest.mark.full
+def test_a_chart_on_its_own_sheet_is_named_and_the_next_sheet_is_read():
+    with ZipFile(io.BytesIO(xlsx(Chart=[], Sales=[["Tea", 5]]))) as book:
+        parts = {name: book.read(name) for name in book.namelist()}
+    del parts["xl/worksheets/Chart.xml"]
+    parts["xl/chartsheets/Chart.xml"] = b"<chartsheet/>"
+    links = "xl/_rels/workbook.xml.rels"
+    parts[links] = parts[links].replace(b"worksheet", b"chartsheet", 2)
+    found = read_document("a", samples.package(parts))
+    assert found.text == "[Sheet Sales]\nTea,5"
+    assert found.unread == ["Its pictures and charts were not read."]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("kind", ["text", "spreadsheet"])
+def test_an_open_document_with_a_password_is_said_to_need_it(kind):
+    names = 'xmlns:manifest="urn:oasis:names:tc:opendocument:xmlns:manifest:1.0"'
+    entry = '<manifest:file-entry manifest:full-path="content.xml"><manifest:encryption-data/>'
+    manifest = f"<manifest:manifest {names}>{entry}</manifest:file-entry></manifest:manifest>"
+    parts = {
+        "mimetype": f"application/vnd.oasis.opendocument.{kind}",
+        "META-INF/manifest.xml": manifest,
+        **dict.fromkeys(["content.xml", "meta.xml"], random.Random(1).randbytes(200)),
+    }
+    with pytest.raises(InvalidInput, match="needs a password"):
+        read_document("a", samples.package(parts))
 
 
 @pytest.mark.full

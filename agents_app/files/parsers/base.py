@@ -29,7 +29,7 @@ SIGNATURES = {
 
 
 class Refusal(Exception):
-    """Its argument is ``unsupported``, ``damaged``, ``locked``, ``pixels`` or ``memory``."""
+    """Its argument is ``unsupported``, ``pixels``, or a cause in ``isolation.refusal``."""
 
 
 def type_of(name: str, data: bytes) -> str:

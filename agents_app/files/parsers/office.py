@@ -4,11 +4,16 @@ import csv
 import io
 import re
 from datetime import datetime, time
+from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
 from . import mail
 from .base import Findings, Refusal
+
+if TYPE_CHECKING:
+    from anydoc import Format
+    from python_calamine import CalamineWorkbook
 
 _OFFICE = "application/vnd.openxmlformats-officedocument."
 _OPEN = "application/vnd.oasis.opendocument."
@@ -48,20 +53,25 @@ def read(data: bytes) -> Findings:
         return
     old_excel = kind == "xlsx" and not package
     yield "type", "application/vnd.ms-excel" if old_excel else TYPES[kind]
+    # First, since the properties of a file with a password cannot be parsed either.
+    content = _sheets(_workbook(data)) if kind in ("xlsx", "ods") else _document(data, kind)
     if package:
         yield from _properties(package)
     yield from (("unread", why) for why in UNREAD_IN.get(kind, ()))
-    if kind in ("xlsx", "ods"):
-        yield from _sheets(data)
-        return
+    yield from content
+
+
+def _document(data: bytes, kind: "Format") -> Findings:
+    import anydoc
+
     try:
-        yield "text", anydoc.to_markdown_bytes(data, kind, ocr="reject")  # never its hosted service
-        if anydoc.to_document(data, kind).assets:
-            yield "unread", "pictures"
+        text = anydoc.to_markdown_bytes(data, kind, ocr="reject")  # never its hosted service
+        pictures = [("unread", "pictures")] if anydoc.to_document(data, kind).assets else []
     except anydoc.EncryptedError:
         raise Refusal("locked") from None
     except anydoc.ResourceLimitError:
         raise Refusal("memory") from None
+    return iter([*pictures, ("text", text)])
 
 
 def _read_compound_file(data: bytes) -> Findings:
@@ -93,14 +103,22 @@ def _lacks_results(sheet: bytes) -> bool:
     return any(not _STRING_FORMULA.match(cell) for cell in cells)
 
 
-def _sheets(data: bytes) -> Findings:
-    from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetVisibleEnum
+def _workbook(data: bytes) -> "CalamineWorkbook":
+    from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-    except PasswordError:
-        raise Refusal("locked") from None
+        return CalamineWorkbook.from_filelike(io.BytesIO(data))
+    except CalamineError:  # Given bytes, it has one error for both causes.
+        raise Refusal("locked or damaged") from None
+
+
+def _sheets(book: "CalamineWorkbook") -> Findings:
+    from python_calamine import CalamineError, SheetTypeEnum, SheetVisibleEnum
+
     for sheet in book.sheets_metadata:
+        if sheet.typ != SheetTypeEnum.WorkSheet:
+            yield "unread", "pictures" if sheet.typ == SheetTypeEnum.ChartSheet else "embedded"
+            continue
         hidden = "" if sheet.visible == SheetVisibleEnum.Visible else ", hidden"
         try:
             rows = book.get_sheet_by_name(sheet.name).to_python(preserve_errors=True)
