@@ -54,7 +54,7 @@ class Collector:
                     continue
                 self._count(size if regular else 0)
                 if regular:
-                    self._keep(paths.normalise(path), _read(name, handle, size))
+                    self._keep(path, _read(name, handle, size))
                 elif not stat.S_ISDIR(found.st_mode):
                     self.notes.append(f"{path[-200:]!r} was not kept: it is not a regular file.")
 
@@ -67,8 +67,11 @@ class Collector:
             raise SkillError(f"The script wrote over {conf.SCRIPT_OUTPUT_BYTES} bytes {where}")
 
     def _keep(self, path: str, data: bytes) -> None:
-        while self.files.setdefault(path, data) != data:
-            path = paths.normalise(f"work/{path}")
+        try:
+            while self.files.setdefault(path := paths.normalise(path), data) != data:
+                path = f"work/{path}"
+        except SkillError as refusal:
+            self.notes.append(f"{path[-200:]!r} was not kept. {refusal}")
 
 
 def _fail(error: OSError) -> None:

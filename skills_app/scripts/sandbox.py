@@ -21,6 +21,7 @@ from skills_app.errors import SkillError
 from skills_app.scripts import bubblewrap, folders, interpreters, missing
 from skills_app.scripts.base import Outcome, Script
 from skills_app.scripts.bridge import CANCELLED, Bridge
+from skills_app.scripts.printing import Stream
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class Watchdog(threading.Thread):
     def __init__(
         self,
         process: subprocess.Popen[bytes],
-        printed: Sequence[Path],
+        printed: Sequence[Stream],
         timeout: float,
         cancelled: Callable[[], bool],
     ) -> None:
@@ -49,7 +50,6 @@ class Watchdog(threading.Thread):
             while not self.breach:
                 with suppress(subprocess.TimeoutExpired):
                     self._process.wait(WATCHDOG_INTERVAL)
-                    self.breach = self._check_printing()
                     return
                 self.breach = self._check()
         finally:
@@ -71,10 +71,10 @@ class Watchdog(threading.Thread):
                 memory += process.memory_info().rss
         if memory > conf.SCRIPT_MEMORY:
             return f"The script used over {conf.SCRIPT_MEMORY} bytes of memory."
-        return self._check_printing()
+        return self.check_printing()
 
-    def _check_printing(self) -> str:
-        if sum(path.stat().st_size for path in self._printed) > conf.SCRIPT_PRINT_BYTES:
+    def check_printing(self) -> str:
+        if sum(stream.size for stream in self._printed) > conf.SCRIPT_PRINT_BYTES:
             return f"The script printed over {conf.SCRIPT_PRINT_BYTES} bytes."
         return ""
 
@@ -107,8 +107,8 @@ class Sandbox:
                 socket.create_server(str(folder / "socket"), family=socket.AF_UNIX)
             )
             (folder / "socket").chmod(0o666)
-            printed = [folder / "stdout", folder / "stderr"]
-            stdout, stderr = (stack.enter_context(path.open("ab")) for path in printed)
+            printed = [Stream(), Stream()]
+            stdout, stderr = (stack.enter_context(stream.sink) for stream in printed)
             process = subprocess.Popen(  # noqa: S603
                 line,
                 stdin=subprocess.DEVNULL,
@@ -130,7 +130,8 @@ class Sandbox:
             while watchdog.is_alive():
                 if select.select([listener], [], [], 0.01)[0]:
                     _serve(listener, bridge)
-            out, err = (_text(path) for path in printed)
+            out, err = (stream.text() for stream in printed)
+            watchdog.breach = watchdog.breach or watchdog.check_printing()
             if not handles and not watchdog.breach:
                 raise SkillError(f"{bubblewrap.NO_SANDBOX} It said: {err[:500]}")
             collector, error = folders.Collector(), watchdog.breach
@@ -182,8 +183,3 @@ def _serve(listener: socket.socket, bridge: Bridge) -> None:
     # A request that trickles in for ever ends when the watchdog ends its sender.
     with suppress(OSError), listener.accept()[0] as connection, connection.makefile("rb") as lines:
         connection.sendall(bridge.answer(lines.readline(conf.SCRIPT_OUTPUT_BYTES * 4 // 3 + 4096)))
-
-
-def _text(path: Path) -> str:
-    with path.open("rb") as file:
-        return file.read(conf.SCRIPT_PRINT_BYTES).decode(errors="replace")

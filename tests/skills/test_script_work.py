@@ -148,13 +148,15 @@ def test_new_and_changed_regular_files_come_out_of_the_current_folder(settings, 
     (tmp_path / "private.txt").write_text("hunter2")
     files = {f"assets/{n}/big": "x" * 9000 for n in range(12)} | {"note": "old", "gone": "7 bytes"}
     code = f"""printf new > note; printf B > a.csv; printf 1 > assets/x; printf 2 > both
-    printf 3 > /output/both; ln -sf {tmp_path}/private.txt gone; ln -s {tmp_path} up; mkfifo pipe"""
+    printf 3 > /output/both; ln -sf {tmp_path}/private.txt gone; ln -s {tmp_path} up; mkfifo pipe
+    touch $'caf\\xe9'"""
     scope, grants = Scope(), attached(("a.csv", b"A"), ("big.csv", b"x" * 200_000))
     result = run_script("a.sh", code, files=files, grants=grants, scope=scope)
     kept = {file["path"]: scope.outputs[file["id"]] for file in result["files"]}
     changed = {"note": b"new", "a.csv": b"B", "assets/x": b"1"}
     assert kept == {**changed, "both": b"3", "work/both": b"2"}
     assert str(result["notes"]).count("not a regular file") == 3
+    assert sum("was not kept. A path must" in note for note in result["notes"]) == 1
 
     for code, error in [
         ("seq 200 > a; seq 200 > /output/b", "over 1000 bytes"),
@@ -176,6 +178,8 @@ AS_WRITTEN = {
     "sed": "#!/usr/local/bin/sed s/x/ok/;2!d\nx\n",
     "common": "#!/usr/bin/env node\nconsole.log(require('./lib/word.json'));",
     "common.cjs": "function f() { console.log('ok'); }\nmodule.exports = f;\nrequire.main && f();",
+    "called.js": "function main() { console.log('ok'); }\nmain();\nmodule.exports = main;",
+    "stdout.sh": "printf o > /dev/stdout; echo k > /dev/stdout",
     "module": "#!/usr/bin/env node\nimport fs from 'fs'; await fs.writeSync(1, 'ok\\n');",
     "mixed.js": "import w from './lib/word.js'; export const f = 1; console.log(w.word);",
     "common.ts": "const w: string = require('./lib/word.json'); console.log(w);",

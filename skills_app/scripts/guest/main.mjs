@@ -83,6 +83,7 @@ if (isCommonJs(script, source)) {
   // A program may export its main function for its tests, and has already called it.
   if (!/^#!|\brequire\.main\b|\bmodule\.parent\b|\bprocess\.argv\b/.test(source)) {
     run = exported?.default ?? exported;
+    if (source.split("\n").some((line) => line.startsWith(`${run?.name}(`))) run = undefined;
   }
 } else {
   const exported = await import(pathToFileURL(script).href);
