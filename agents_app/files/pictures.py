@@ -19,6 +19,7 @@ MAX_PIXELS = 70_000_000
 MAX_SIDE = 2000  # Anthropic's, in a request with more than 20 images
 MAX_BYTES = 4_000_000  # as a data: URL
 MAX_PAGES = 20
+MAX_TOTAL_BYTES = 20_000_000  # of one file's pages, so that they fit in a request
 CACHE_BYTES = 64_000_000
 
 
@@ -35,6 +36,7 @@ _lock = threading.Lock()
 def draw(name: str, data: bytes, pages: Sequence[int] | None = None) -> Drawn:
     """Of an image, or of these pages of a PDF. Every turn needs them, so the latest are kept."""
     limits = {"pixels": MAX_PIXELS, "side": MAX_SIDE, "bytes": MAX_BYTES, "pages": MAX_PAGES}
+    limits["total"] = MAX_TOTAL_BYTES
     key = (hashlib.sha256(data).digest(), *limits.values(), *(pages or ()))
     with _lock:
         if key in _cache:

@@ -20,6 +20,7 @@ from agents_app.files import intake, isolation, pictures
 from agents_app.files.reading import read_document
 from agents_app.models import Attachment, Message
 from agents_app.testing import Call, ScriptedModel, run_until_idle
+from agents_app.turns.context.attachments import Reader
 from tests.turns.support import ask, declare
 
 from . import samples
@@ -237,6 +238,27 @@ def test_an_image_that_providers_do_not_take_is_converted(api, kind):
     upload, _text, [photo] = sent(api, data)
     assert upload["media_type"] == f"image/{kind}" and photo.format in ("JPEG", "PNG")
     assert photo.getpixel((5, 5)) == pytest.approx((255, 0, 0), abs=8)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("kind", "pages"), [("PDF", [1, 2]), ("TIFF", None)])
+def test_the_pages_of_one_file_are_scaled_down_to_fit_together(monkeypatch, kind, pages):
+    monkeypatch.setattr(pictures, "MAX_TOTAL_BYTES", 30_000)
+    page = Image.open(io.BytesIO(samples.image(side=200)))
+    urls = pictures.draw("a", saved_as(page, kind, save_all=True, append_images=[page]), pages).urls
+    assert len(urls) == 2 and sum(map(len, urls)) <= 30_000
+
+
+@pytest.mark.full
+def test_files_that_the_previous_release_stored_still_reach_the_model(api, conversation):
+    files = {"a.jpg": sideways(), "text.pdf": samples.pdf("Total"), "scan.pdf": form_and_scan("")}
+    ids = [api.upload(data, name).json()["id"] for name, data in files.items()]
+    Attachment.objects.update(unread=None, scans=None)
+    Attachment.objects.filter(filename="scan.pdf").update(text="")
+    api.submit("Look.", attachments=ids)
+    reading = Reader(conversation.id, images=True, pdfs=False, chars=1000)
+    text, [photo] = seen(reading.content(Message.objects.get(role="user").parts))
+    assert photo.size == (20, 40) and "Total" in text and "probably a scan" in text
 
 
 @pytest.mark.full

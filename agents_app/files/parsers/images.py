@@ -35,7 +35,11 @@ def draw(data: bytes, limits: dict[str, int]) -> Findings:
             image.load()
             with suppress(SyntaxError, ValueError, struct.error):  # Only its tags are damaged.
                 ImageOps.exif_transpose(image, in_place=True)
-            yield "picture", picture(image, limits, photo=image.format in PHOTOS)
+            yield "picture", picture(image, shared(limits, shown), photo=image.format in PHOTOS)
+
+
+def shared(limits: dict[str, int], pages: int) -> dict[str, int]:
+    return limits | {"bytes": min(limits["bytes"], limits["total"] // pages)}
 
 
 def picture(image: Image.Image, limits: dict[str, int], *, photo: bool) -> str:

@@ -89,9 +89,9 @@ def _string(getter: Any, *args: Any) -> str:
 
 
 def draw(data: bytes, pages: list[int], limits: dict[str, int]) -> Findings:
-    from .images import picture
+    from .images import picture, shared
 
-    document = _open(data)
+    document, limits = _open(data), shared(limits, len(pages))
     for number in pages:
         page = document[number - 1]
         scale = min(MAX_SCALE, limits["side"] / max(page.get_size()))
