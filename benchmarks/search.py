@@ -16,14 +16,15 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
-from itertools import accumulate, islice
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
 import django
 import psutil
-from django.db import connection, models
-from django.db.migrations.state import ModelState, ProjectState
+from django.apps import apps
+from django.core.management import call_command
+from django.db import connection
+from django.db.migrations.state import ProjectState
 
 from benchmarks.stack import Postgres, Redis
 
@@ -32,25 +33,10 @@ VOCABULARY, TOPICS, TOPIC_WORDS = 200_000, 2000, 40
 LETTERS = "e" * 12 + "t" * 9 + "aoin" * 7 + "shr" * 6 + "dl" * 4 + "uc" * 3 + "mwfgyp" * 2 + "bvk"
 
 
-def make_table() -> Any:
-    """A table like that of a collection's passages, with nothing else around it."""
-    from agents_app.models.search import Searchable
-
-    indexes = [models.Index(fields=["collection", "lot"], name="sample_lot")]
-    meta = type("Meta", (), {"app_label": "agents_app", "indexes": indexes})
-    fields = {"collection": models.IntegerField(), "text": models.TextField()}
-    model = type("Sample", (Searchable,), {"__module__": __name__, "Meta": meta, **fields})
-    with connection.schema_editor() as editor:
-        editor.create_model(model)
-    set_index(model, present=True)
-    return model
-
-
-def set_index(model: Any, *, present: bool) -> None:
+def set_index(*, present: bool) -> None:
     from agents_app.db.text_index import AddTextIndex
 
-    state, operation = ProjectState(), AddTextIndex("sample")
-    state.add_model(ModelState.from_model(model))
+    state, operation = ProjectState.from_apps(apps), AddTextIndex("passage")
     change = operation.database_forwards if present else operation.database_backwards
     with connection.schema_editor() as editor:
         change("agents_app", editor, state, state)
@@ -64,33 +50,39 @@ def processor_seconds() -> float:
     return time.process_time() + used.user + used.system
 
 
-def store(model: Any, collection: int, texts: list[str]) -> list[int]:
-    from agents_app.search import embeddings, terms
+def store(name: str, texts: list[str]) -> None:
+    """One document with these passages, as indexing would leave it."""
+    from agents_app.knowledge import documents
+    from agents_app.models import Passage
+    from agents_app.search import terms
 
-    rows = [
-        model(collection=collection, text=text, **terms.columns(text, collection)) for text in texts
-    ]
-    for start in range(0, len(rows) if embeddings.model_name() else 0, embeddings.BATCH):
-        vectors = embeddings.columns(texts[start : start + embeddings.BATCH])
-        for row, columns in zip(rows[start:], vectors, strict=False):
-            vars(row).update(columns)
-    return [row.pk for row in model.objects.bulk_create(rows)]
+    collection = documents.collection_named(name)
+    key = str(collection.documents.count())
+    document = collection.documents.create(key=key, title=key, status="ready")
+    within = {"collection": collection, "document": document}
+    Passage.objects.bulk_create(
+        Passage(**within, number=number, text=text, **terms.columns(text, collection.pk))
+        for number, text in enumerate(texts, 1)
+    )
 
 
-def quality(model: Any, options: argparse.Namespace) -> bool:
-    from agents_app.search import bm25, ranking
+def quality(options: argparse.Namespace) -> bool:
+    from agents_app.knowledge import search
+    from agents_app.search import bm25
 
     bm25.SAMPLE = options.sample or bm25.SAMPLE
-    for number, path in enumerate(sorted(options.folder.glob(f"xquad.{options.language}.json"))):
-        passages = [
-            p for article in json.loads(path.read_text())["data"] for p in article["paragraphs"]
-        ]
-        pks = store(model, number, [passage["context"] for passage in passages])
-        rows = model.objects.filter(collection=number)
+    for path in sorted(options.folder.glob(f"xquad.{options.language}.json")):
+        name, articles = path.stem.replace(".", "-"), json.loads(path.read_text())["data"]
+        paragraphs = (paragraph for article in articles for paragraph in article["paragraphs"])
+        files = {f"p{number}.txt": paragraph for number, paragraph in enumerate(paragraphs)}
+        with tempfile.TemporaryDirectory() as folder:
+            for file, paragraph in files.items():
+                Path(folder, file).write_text(paragraph["context"])
+            call_command("import_knowledge", name, folder)
         right = [
-            [match.pk for match in ranking.search(rows, question["question"], 1, [number])] == [pk]
-            for pk, passage in zip(pks, passages, strict=True)
-            for question in passage["qas"]
+            [hit.title for hit in search(name, question["question"], limit=1)] == [file]
+            for file, paragraph in files.items()
+            for question in paragraph["qas"]
         ]
         print(f"{path.name}: {statistics.mean(right):.1%} of {len(right)} first", flush=True)
     return True
@@ -120,29 +112,30 @@ class Language:
         return " ".join(self.random.sample(passage.split(), 6) + self.common(3))
 
 
-def speed(model: Any, options: argparse.Namespace) -> bool:
-    from agents_app.search import ranking
+def speed(options: argparse.Namespace) -> bool:
+    from agents_app.knowledge import search
 
-    language, rows, medians = Language(), model.objects.filter(collection=0), []
-    texts: dict[int, str] = {}
+    language, medians = Language(), []
+    texts: list[str] = []
     for size in (options.passages // 10, options.passages):
-        set_index(model, present=False)  # Building it afterwards is quicker.
+        set_index(present=False)  # Building it afterwards is quicker.
         while len(texts) < size:
             batch = [language.passage() for _ in range(min(1000, size - len(texts)))]
-            texts.update(zip(store(model, 0, batch), batch, strict=True))
-        set_index(model, present=True)
+            store("speed", batch)
+            texts += batch
+        set_index(present=True)
         with connection.cursor() as cursor:
             cursor.execute("ANALYZE")
-        asked = list(islice(texts, 0, None, max(size // 200, 1)))
+        asked = texts[:: max(size // 200, 1)]
         frequent = [" ".join(language.random.sample(language.words[:50], 3)) for _ in asked]
-        kinds = {"questions": [language.question(texts[pk]) for pk in asked], "common": frequent}
+        kinds = {"questions": [language.question(text) for text in asked], "common": frequent}
         for kind, queries in kinds.items():
             times, right, before = [], 0, processor_seconds()
-            for pk, query in zip(asked, queries, strict=True):
+            for text, query in zip(asked, queries, strict=True):
                 started = time.perf_counter()
-                found = ranking.search(rows, query, 5, [0])
+                found = search("speed", query)
                 times.append((time.perf_counter() - started) * 1000)
-                right += found[0].pk == pk
+                right += found[0].text == text
             medians.append(statistics.median(times))
             slow = statistics.quantiles(times, n=20)[-1]
             share = f", {right / len(asked):.0%} first" if kind == "questions" else ""
@@ -176,7 +169,8 @@ def main() -> None:
             os.environ["REDIS_URL"] = stack.enter_context(Redis()).url
             os.environ |= {"SECRET_KEY": secrets.token_urlsafe(50), "ALLOWED_HOSTS": "localhost"}
         django.setup()
-        met = options.measure(make_table(), options)
+        call_command("migrate", verbosity=0)
+        met = options.measure(options)
         connection.close()
     sys.exit(0 if met else 1)
 
