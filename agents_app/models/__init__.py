@@ -4,6 +4,7 @@ from .compactions import Compaction
 from .conversations import Conversation, Message, StateHold
 from .endpoints import EndpointOutage, LimitedEndpoint, RequestPermit
 from .faults import Fault
+from .feedback import Feedback
 from .guards import GuardDecision
 from .hand_overs import HandOver
 from .incidents import Attempt, Cause, Incident, Outcome
@@ -42,6 +43,7 @@ __all__ = [
     "Document",
     "EndpointOutage",
     "Fault",
+    "Feedback",
     "FormerSlug",
     "GuardDecision",
     "HandOver",

@@ -72,6 +72,7 @@ def populate(user, tenant, agent):
         add(model, conversation=chat, **blanks(model))
     add(models.Memory, text=word, **whose)
     add(models.HandOver, conversation=chat, reason=word)
+    add(models.Feedback, run=run, score=-1, comment=word)
     add(models.Schedule, conversation=chat, action="prompt", prompt=word, next_at=now, **whose)
     decision = {"hook": "guard_input", "subject": "message", "outcome": "refused", "reason": word}
     add(models.GuardDecision, conversation=chat, run=run, **decision, **whose)
