@@ -2,6 +2,7 @@ from .agents import AgentRecord, FormerSlug
 from .attachments import Attachment
 from .compactions import Compaction
 from .conversations import Conversation, Message, StateHold
+from .datasets import Case, Dataset
 from .endpoints import EndpointOutage, LimitedEndpoint, RequestPermit
 from .faults import Fault
 from .feedback import Feedback
@@ -33,6 +34,7 @@ __all__ = [
     "Approval",
     "Attachment",
     "Attempt",
+    "Case",
     "Cause",
     "ChannelMessage",
     "ChannelThread",
@@ -40,6 +42,7 @@ __all__ = [
     "Compaction",
     "Conversation",
     "DailyUsage",
+    "Dataset",
     "Document",
     "EndpointOutage",
     "Fault",

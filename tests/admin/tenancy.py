@@ -89,6 +89,8 @@ def populate(user, tenant, agent):
     shelf = add(models.Collection, name=word, tenant=tenant)
     paper = add(models.Document, collection=shelf, key=word, title=word, content=word.encode())
     add(models.Passage, collection=shelf, document=paper, number=1, text=word)
+    cases = add(models.Dataset, name=word, tenant=tenant)
+    add(models.Case, dataset=cases, input=word, user=user, source_run=run)
     add(Activation, scope=str(chat.pk), run_id=str(run.pk), name=word, body=word)
     add(StoredFile, scope=str(chat.pk), path=word, data=word.encode(), size=1)
     return made
