@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from .agents.requests import OutgoingRequest as OutgoingRequest
     from .agents.sub_agents import AgentTool as AgentTool
     from .agents.sub_agents import AgentToolFailure as AgentToolFailure
+    from .evaluation.scorers import Score as Score
+    from .evaluation.scorers import scorer as scorer
     from .mcp.client.names import normalize_server_id as normalize_server_id
     from .messaging.channel import Channel as Channel
     from .messaging.mail import receive_email as receive_email
@@ -93,6 +95,7 @@ _EXPORTS = {
     "RunFailed": "results",
     "RunTimeout": "results",
     "ScheduledContext": "schedules.actions",
+    "Score": "evaluation.scorers",
     "StateContext": "agents.contexts",
     "StepFailed": "workflows.errors",
     "StepTimeout": "workflows.errors",
@@ -115,6 +118,7 @@ _EXPORTS = {
     "rpc": "agents.methods",
     "schedulable": "agents.methods",
     "schedule": "services.schedules",
+    "scorer": "evaluation.scorers",
     "tool": "tools.function",
     "workflow": "workflows.definition",
 }
