@@ -38,6 +38,7 @@ def scope(request: HttpRequest, model: type[Model]) -> Scope:
     exceptions = {
         # Every tenant uses these, so to change one would be to reach the others.
         "agents_app.AgentRecord": READ_ONLY,
+        "agents_app.AgentVersion": READ_ONLY,
         "agents_app.Price": READ_ONLY,
         "skills_app.Skill": READ_ONLY,
         "agents_app.McpServer": Scope(site_or_own, read_only=True),

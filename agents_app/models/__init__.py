@@ -22,6 +22,7 @@ from .submissions import Submission
 from .tokens import ApiToken
 from .tool_calls import Approval, ToolCall
 from .usage import Allowance, DailyUsage, Price
+from .versions import AgentVersion
 from .visitors import Visitor, VisitorUsage
 from .webhooks import WebhookAttempt, WebhookDelivery, WebhookEndpoint
 from .workers import Worker
@@ -29,6 +30,7 @@ from .workers import Worker
 __all__ = [
     "ENDINGS",
     "AgentRecord",
+    "AgentVersion",
     "Allowance",
     "ApiToken",
     "Approval",

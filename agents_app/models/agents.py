@@ -132,6 +132,11 @@ class AgentRecord(models.Model):
         _("terminal banner"), blank=True, help_text=_("Shown to the user when recovery gives up.")
     )
 
+    # What a rollback changes about the class, and the fields above cannot say.
+    restored = JSONTextField(null=True, blank=True, editable=False)
+    # For each setting that this row overrides, what the code said when staff last decided so.
+    overridden = JSONTextField(null=True, blank=True, editable=False)
+
     created_at = models.DateTimeField(_("created"), auto_now_add=True)
     # Set while its rows are being deleted, which hides it from ``objects``.
     deleted_at = models.DateTimeField(null=True, blank=True, editable=False)

@@ -40,6 +40,19 @@ class Conversation(Owned, models.Model):
         related_name="conversations",
         db_index=False,
     )
+    # The version in whose share it fell, or the one that it is a private chat with.
+    version = models.ForeignKey(
+        "agents_app.AgentVersion",
+        models.SET_NULL,
+        verbose_name=_("version"),
+        null=True,
+        blank=True,
+        editable=False,
+        related_name="conversations",
+        db_index=False,
+    )
+    # A private chat, in which staff try that version. It counts in no version's figures.
+    preview = models.BooleanField(default=False, db_default=False, editable=False)
     visitor = visitor_field()
     tenant = TenantField()
     name = models.CharField(_("name"), max_length=128)
@@ -94,6 +107,11 @@ class Conversation(Owned, models.Model):
             ),
             models.Index(
                 fields=("active_at",), condition=OF_A_VISITOR, name="agents_conversation_visited"
+            ),
+            models.Index(
+                fields=("version",),
+                condition=Q(version__isnull=False),
+                name="agents_conversation_version",
             ),
             models.Index(fields=("active_at",), name="agents_conversation_active"),
             models.Index(

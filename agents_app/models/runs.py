@@ -106,6 +106,17 @@ class Run(Owned, models.Model):
         related_name="runs",
         db_index=False,
     )
+    # Of a turn's agent. Unless its creator chose one, the worker sets it as the turn begins.
+    version = models.ForeignKey(
+        "agents_app.AgentVersion",
+        models.SET_NULL,
+        verbose_name=_("version"),
+        null=True,
+        blank=True,
+        editable=False,
+        related_name="runs",
+        db_index=False,
+    )
     visitor = visitor_field()
     tenant = TenantField()
     # The context, language and time zone of whoever started it, as a ``Sender`` stores them.
@@ -256,6 +267,7 @@ class Run(Owned, models.Model):
                     "parent",
                     "root",
                     "schedule",
+                    "version",
                 )
             ),
         )
