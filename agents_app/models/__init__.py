@@ -4,6 +4,7 @@ from .compactions import Compaction
 from .conversations import Conversation, Message, StateHold
 from .datasets import Case, Dataset
 from .endpoints import EndpointOutage, LimitedEndpoint, RequestPermit
+from .evaluations import CaseCopy, Evaluation, Trial
 from .faults import Fault
 from .feedback import Feedback
 from .guards import GuardDecision
@@ -37,6 +38,7 @@ __all__ = [
     "Attachment",
     "Attempt",
     "Case",
+    "CaseCopy",
     "Cause",
     "ChannelMessage",
     "ChannelThread",
@@ -47,6 +49,7 @@ __all__ = [
     "Dataset",
     "Document",
     "EndpointOutage",
+    "Evaluation",
     "Fault",
     "Feedback",
     "FormerSlug",
@@ -78,6 +81,7 @@ __all__ = [
     "Step",
     "Submission",
     "ToolCall",
+    "Trial",
     "Visitor",
     "VisitorUsage",
     "WebhookAttempt",

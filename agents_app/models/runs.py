@@ -1,11 +1,14 @@
 import uuid
 from collections.abc import Iterator
 from datetime import datetime
+from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self
 
 from django.conf import settings
-from django.db import models
+from django.contrib.auth import get_user_model
+from django.contrib.auth.models import AnonymousUser
+from django.db import DEFAULT_DB_ALIAS, models
 from django.db.models import Exists, F, OuterRef, Q, Sum, Window
 from django.utils.translation import gettext_lazy as _
 
@@ -15,12 +18,13 @@ from agents_app.cleaning import to_json
 from .agents import AgentRecord
 from .conversations import Conversation
 from .fields import IN_A_TENANT, ByteLength, CleanTextField, JSONTextField, TenantField
-from .visitors import Owned, visitor_field
+from .visitors import Owned, Visitor, visitor_field
 
 if TYPE_CHECKING:
     from agents_app.results import Result
 
 FOR_VISITOR = "for_visitor"  # in a run's input
+TRIAL = "trial"  # the kind of an evaluation's turns
 
 
 class Status(models.TextChoices):
@@ -285,6 +289,26 @@ class Run(Owned, models.Model):
     @property
     def ended(self) -> bool:
         return self.status in ENDINGS
+
+    @property
+    def is_trial(self) -> bool:
+        """Whether it is an evaluation's turn, which must have no effect."""
+        return self.kind == TRIAL
+
+    @property
+    def user(self) -> Any:
+        """A trial belongs to nobody, but its code is shown the user of its case."""
+        return self._user_of_case if self.is_trial else super().user
+
+    @cached_property
+    def _user_of_case(self) -> Any:
+        given = self.input["trial"]
+        if visitor := given.get("visitor"):
+            return Visitor(visitor, self.tenant)
+        if (pk := given.get("user")) is None:
+            return None
+        users = get_user_model()._base_manager.using(DEFAULT_DB_ALIAS)
+        return users.filter(pk=pk).first() or AnonymousUser()  # who may use no agent
 
     @property
     def inherited_visitor(self) -> str:
