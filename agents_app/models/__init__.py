@@ -16,6 +16,7 @@ from .mcp_sessions import McpEvent, McpSession, McpStream
 from .memories import Memory
 from .messaging import ChannelMessage, ChannelThread
 from .oauth import OAuthAccessToken, OAuthClient, OAuthGrant
+from .requests import RequestPreamble
 from .runs import ENDINGS, LogBatch, Priority, Run, Status
 from .schedules import Schedule
 from .steps import Step, WorkflowEvent
@@ -74,6 +75,7 @@ __all__ = [
     "Price",
     "Priority",
     "RequestPermit",
+    "RequestPreamble",
     "Run",
     "Schedule",
     "StateHold",

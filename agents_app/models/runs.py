@@ -157,6 +157,8 @@ class Run(Owned, models.Model):
     input = JSONTextField(_("input"), default=dict, blank=True)
     checkpoint = JSONTextField(default=dict, blank=True)
     output = JSONTextField(_("output"), null=True, blank=True)
+    # Of a turn that has ended: its model requests, as ``turns.requests.record`` stores them.
+    request_record = JSONTextField(null=True, blank=True, editable=False)
     error = CleanTextField(_("error"), blank=True)
     error_code = models.CharField(_("error code"), max_length=32, blank=True)
     input_tokens = models.PositiveBigIntegerField(_("input tokens"), default=0)

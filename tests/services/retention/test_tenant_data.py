@@ -28,6 +28,7 @@ EXPIRE_BY_THEMSELVES = {
 THE_SITES_OR_A_USERS = {
     *("AgentRecord", "FormerSlug", "Release", "Worker", "Price", "ApiToken", "EndpointOutage"),
     "AgentVersion",
+    "RequestPreamble",
     *("LimitedEndpoint", "McpServer", "McpLink", "McpCredential"),
     *("OAuthClient", "OAuthGrant", "OAuthAccessToken"),
     *("Skill", "SkillVersion", "SkillFile", "Blob", "LoadWarning"),
