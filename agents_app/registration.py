@@ -80,6 +80,7 @@ def _register_runs() -> None:
     transitions.on_ending(events.run_ended)
     states.on_approval_requested(events.approval_requested)
     transitions.on_ending(replies.turn_ended)
+    transitions.on_ending(firing.run_ended)
     states.on_approval_requested(replies.approval_requested)
     posting.on_reply(replies.posted)
     submission.on_messages_while_handed_over(hand_overs.messages_added)

@@ -1,8 +1,10 @@
 import uuid
+from datetime import timedelta
 
 from django.conf import settings
 from django.db import models
 from django.db.models import Q
+from django.db.models.functions import Now
 from django.utils.translation import gettext_lazy as _
 
 from agents_app import clock
@@ -13,6 +15,11 @@ from .fields import IN_A_TENANT, CleanTextField, JSONTextField, TenantField
 
 # The first release gave each webhook delivery a schedule, which no list shows.
 LISTED = ~Q(action="webhook")
+# A one-shot has no next run to succeed, so it stops asking for attention after a week.
+FAILING = Q(LISTED, failures__gt=0) & (
+    Q(status__in=("active", "paused", "set_aside"))
+    | Q(status="done", last_run__ended_at__gte=Now() - timedelta(days=7))
+)
 
 
 class Schedule(models.Model):
@@ -110,7 +117,9 @@ class Schedule(models.Model):
         )
 
     def __str__(self) -> str:
-        return f"{self.method or self.action} {str(self.id)[:8]}"
+        # Not the prompt: the admin's history keeps this after the schedule has gone.
+        every = _("every %s s") % f"{self.every:.10g}" if self.every else _("once")
+        return f"{self.method or _('Scheduled prompt')} ({self.cron or every})"
 
     @property
     def recurs(self) -> bool:

@@ -81,10 +81,7 @@ def fire(schedule_id: UUID) -> bool:
             logger.warning("Schedule %s could not start its run. %s", schedule.id, told)
             changes = _count_failure(schedule, told)
             if "status" not in changes:
-                changes |= {
-                    "due_at": now + timing.backoff(changes["failures"], conf.RETRY_BACKOFF),
-                    "last_run": _unless_ended(schedule),
-                }
+                changes["due_at"] = now + timing.backoff(changes["failures"], conf.RETRY_BACKOFF)
         Schedule.objects.filter(pk=schedule.pk).update(armed=False, **changes)
     return True
 
@@ -126,13 +123,7 @@ def _conversation_is_busy(schedule: Schedule) -> bool:
 def _start(schedule: Schedule, now: datetime) -> dict[str, Any]:
     assert schedule.next_at
     last = schedule.last_run
-    changes: dict[str, Any] = {}
-    if last and last.status == Status.FAILED:
-        changes = _count_failure(schedule, last.error)
-        if "status" in changes:
-            return changes
-    elif not schedule.recurs or (last and last.status == Status.COMPLETED):
-        changes = {"failures": 0, "error": ""}
+    changes: dict[str, Any] = {} if schedule.recurs else {"failures": 0, "error": ""}
     # Runs of a recurring schedule never overlap: a period that finds one going is left out.
     if last is None or last.ended or not schedule.recurs:
         changes["last_run"] = start_run(schedule, schedule.next_at.isoformat())
@@ -147,14 +138,21 @@ def _start(schedule: Schedule, now: datetime) -> dict[str, Any]:
     return changes if next_at else changes | {"status": Schedule.Status.DONE}
 
 
+def run_ended(run: Run) -> None:
+    """Counts a failure, or ends a series of them, in the transaction of the run's ending."""
+    if run.schedule_id is None:
+        return
+    own = Schedule.objects.filter(pk=run.schedule_id, last_run=run.pk)
+    if run.status == Status.COMPLETED:
+        own.filter(failures__gt=0).update(failures=0, error="")
+    elif run.status == Status.FAILED and (schedule := next(iter(locked(own)), None)):
+        own.update(**_count_failure(schedule, run.error))
+
+
 def _count_failure(schedule: Schedule, error: str) -> dict[str, Any]:
     changes: dict[str, Any] = {"failures": schedule.failures + 1, "error": error}
-    if changes["failures"] >= conf.SCHEDULE_MAX_FAILURES:
+    active = schedule.status == Schedule.Status.ACTIVE
+    if active and changes["failures"] >= conf.SCHEDULE_MAX_FAILURES:
         logger.warning("Schedule %s keeps failing, and has been set aside.", schedule.id)
         changes |= {"status": Schedule.Status.SET_ASIDE, "due_at": None}
     return changes
-
-
-def _unless_ended(schedule: Schedule) -> Run | None:
-    """So that an earlier run's ending is not counted again when the start is retried."""
-    return None if schedule.last_run is None or schedule.last_run.ended else schedule.last_run

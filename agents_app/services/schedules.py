@@ -23,7 +23,7 @@ from agents_app.auth.access import Reach, get_agent, owned_by, user_named
 from agents_app.conf import conf
 from agents_app.engine import origin
 from agents_app.errors import AgentsError, Conflict, InvalidInput, NotFound, TooMany
-from agents_app.models import AgentRecord, Conversation, Run, Schedule, Status, Visitor
+from agents_app.models import AgentRecord, Conversation, Run, Schedule, Visitor
 from agents_app.schedules import firing, timing
 from agents_app.schedules.actions import METHOD, PROMPT
 from agents_app.sender import Sender
@@ -160,15 +160,59 @@ def _repeated(first: Schedule, slug: str, sent: Any) -> Schedule:
     return first
 
 
+def change(
+    row: Schedule,
+    prompt: str | None = None,
+    *,
+    payload: Any = None,
+    only_public: bool = False,
+    **when: Any,
+) -> None:
+    """Replace what is given of its prompt, payload and times. It keeps its status and its runs."""
+    if refusal := change_refusal(row):
+        raise Conflict(refusal)
+    assert row.agent
+    where = row.conversation or Conversation(owner=row.owner, agent=row.agent, tenant=row.tenant)
+    guard = InputGuard(where, Sender.from_json(row.sender))
+    changes: dict[str, Any] = {}
+    times = timing.parse(clock.now(), **{"time_zone": row.time_zone, **when}) if when else None
+    if prompt is not None:
+        if row.method:
+            raise InvalidInput(_("Give either a prompt or a method."), field="input")
+        checked = input_guard.check_message(guard, UserMessage.from_text(prompt))
+        changes["prompt"] = text_of(checked.parts)
+    if payload is not None:
+        if not row.method:
+            raise InvalidInput(_("Only a method takes a payload."), field="payload")
+        given = guard.check(payload, "arguments") if only_public else payload
+        changes["payload"] = _arguments(row.agent, row.method, given, only_public=only_public)
+    if times:
+        changes |= {"every": times.every, "cron": times.cron, "time_zone": times.time_zone}
+        changes |= {"next_at": times.first, "armed": False}
+        if times.time_zone != row.time_zone:
+            changes["sender"] = replace(guard.sender, time_zone=times.time_zone).to_json()
+    with transaction.atomic():
+        live = Schedule.objects.filter(pk=row.pk, status__in=LIVE)
+        if changes and not live.update(**changes):
+            raise Conflict(_("The schedule has ended."))
+        if times:
+            live.filter(status=State.ACTIVE).update(due_at=times.first)
+        guard.record(row.conversation)
+    row.refresh_from_db()
+
+
+def change_refusal(row: Schedule) -> str | None:
+    if row.key.startswith(DECLARED):
+        return _("This schedule is declared in code, so change it there.")
+    return None if row.status in LIVE else _("The schedule has ended.")
+
+
 def pause(row: Schedule) -> None:
     _set_status(row, [State.ACTIVE], State.PAUSED, due_at=None)
 
 
 def resume(row: Schedule) -> None:
     """What was missed meanwhile runs once."""
-    row.refresh_from_db()
-    # A failure that is forgiven here must not be counted again when the schedule next fires.
-    forgiven = {"last_run": None} if row.last_run and row.last_run.status == Status.FAILED else {}
     _set_status(
         row,
         [State.PAUSED, State.SET_ASIDE],
@@ -177,7 +221,6 @@ def resume(row: Schedule) -> None:
         failures=0,
         error="",
         armed=False,
-        **forgiven,
     )
 
 
@@ -295,20 +338,21 @@ def _build(
         row.action, row.prompt = PROMPT, text_of(UserMessage.from_text(prompt).parts)
         conversation = "default" if conversation is None else conversation
     else:
-        function = schedulable_method(registry.describe(agent), identifier(method, "method"))
-        if function is None or (only_public and not is_public(function)):
-            raise InvalidInput(
-                _("The agent has no method “%s” to schedule.") % method, field="method"
-            )
         row.action, row.method = METHOD, method
-        row.payload = checked_arguments(
-            Signature(function), {} if payload is None else payload, "payload"
-        )
+        given = {} if payload is None else payload
+        row.payload = _arguments(agent, method, given, only_public=only_public)
     if conversation is not None:
         if user is None:
             raise InvalidInput(_("A conversation needs a user."), field="conversation")
         row.conversation = open_conversation(user, agent.slug, conversation, tenant)
     return row
+
+
+def _arguments(agent: AgentRecord, method: str, given: Any, *, only_public: bool) -> dict[str, Any]:
+    function = schedulable_method(registry.describe(agent), identifier(method, "method"))
+    if function is None or (only_public and not is_public(function)):
+        raise InvalidInput(_("The agent has no method “%s” to schedule.") % method, field="method")
+    return checked_arguments(Signature(function), given, "payload")
 
 
 def _agent_of(user: Any, slug: str, tenant: str = "", *, only_public: bool = False) -> AgentRecord:

@@ -8,6 +8,7 @@ from agents_app.agents.base import declared_agents
 from agents_app.engine import wakeups
 from agents_app.errors import Conflict, TooMany
 from agents_app.models import AgentRecord, Run, Schedule
+from agents_app.models.schedules import FAILING
 from agents_app.schedules import firing
 from agents_app.services import schedules
 from tests.schedules.support import fresh, keeper
@@ -125,7 +126,21 @@ def test_a_job_that_always_fails_is_set_aside_while_others_run(clock, settings):
     assert (bad.runs.count(), good.runs.count(), len(set(calls) - {""})) == (3, 6, 3)
     schedules.resume(bad)
     clock.advance(0)
-    assert (fresh(bad).status, bad.failures, bad.runs.count()) == ("active", 0, 4)
+    assert (fresh(bad).status, bad.failures, bad.runs.count()) == ("active", 1, 4)
+
+
+def test_a_failure_is_counted_as_its_run_ends_and_a_success_clears_it(clock, settings):
+    settings.AGENTS_SCHEDULE_RETRIES = 0
+    agent, _ = keeper()
+    once, often = (schedule(None, agent, method="crash", **{w: 60}) for w in ("delay", "every"))
+    clock.advance(60)
+    assert [(fresh(r).status, r.failures) for r in (once, often)] == [("done", 1), ("active", 1)]
+    assert once.error == once.runs.get().error
+    assert set(Schedule.objects.filter(FAILING)) == {once, often}
+    Schedule.objects.update(method="note")
+    clock.advance(60)
+    assert (fresh(often).failures, often.error) == (0, "")
+    assert list(Schedule.objects.filter(FAILING)) == [once]
 
 
 def test_a_schedule_that_cannot_start_backs_off_and_is_set_aside(clock, owner, settings):
