@@ -15,6 +15,7 @@ from django.utils.translation import gettext_lazy as _
 
 from agents_app.agents import renaming
 from agents_app.agents.base import Agent, declared_agents
+from agents_app.agents.configuration import without_secrets
 from agents_app.agents.registry import (
     FALLBACK,
     MAIN,
@@ -76,11 +77,6 @@ def sub_agent_label(slug: str, record: AgentRecord | None) -> str:
 
 def audience_of(record: AgentRecord) -> str:
     return Audience.GROUPS if record.groups.all() else record.audience
-
-
-def _without_secrets(url: str) -> str:
-    scheme, separator, rest = url.partition("://")
-    return (scheme + separator + rest.rpartition("@")[2]).partition("?")[0]
 
 
 def _key_field(label: "StrOrPromise") -> forms.RegexField:
@@ -253,10 +249,10 @@ class AgentForm(ModelForm):
             "description": code.description,
             "instructions": code.instructions,
             "model": main.model or conf.MODEL,
-            "base_url": _without_secrets(urls_of(code())[MAIN]),
+            "base_url": without_secrets(urls_of(code())[MAIN]),
             "parameters": parameters and json.dumps(parameters, default=str),
             "fallback_model": fallback_model(describe(self.instance)),
-            "fallback_base_url": _without_secrets(given(code, FALLBACK).base_url),
+            "fallback_base_url": without_secrets(given(code, FALLBACK).base_url),
             "context_window": code.context_window or conf.CONTEXT_WINDOW,
             "max_steps": code.max_steps or conf.MAX_STEPS,
             # As text, because 0 is a default worth showing.

@@ -128,6 +128,8 @@ class Agent:
     client_writes_state: bool = False
     allow_client_tools: bool = True
 
+    _without_parameters: Iterable[str] = ()  # those that the version in use did not send
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "slug" in vars(cls):

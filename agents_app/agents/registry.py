@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -112,29 +113,56 @@ def _from_code(slug: str) -> dict[str, Any]:
     return {"declared": True, "class_path": f"{agent.__module__}.{agent.__qualname__}"}
 
 
-def describe(record: AgentRecord) -> Agent:
+def describe(record: AgentRecord, agent: Agent | None = None) -> Agent:
     """The agent as its class and row make it, short of what can fail: its key and added tools."""
-    agent = declared_agents.get(record.slug, Agent)()
+    agent = agent or declared_agents.get(record.slug, Agent)()
     agent.slug = record.slug
+    if record.restored:
+        _restore(agent, record.restored)
     for name in OVERRIDES:
         if (value := getattr(record, name)) not in (None, ""):
-            setattr(agent, name, value)
+            _assign(agent, name, value)
     _override_models(agent, record)
     agent.name = agent.name or capfirst(record.slug.replace("-", " ").replace("_", " "))
     agent.skills = [*agent.skills, *record.skills]
     agent.knowledge = [*agent.knowledge, *(record.knowledge or ())]
     agent.script_tools = [*agent.script_tools, *record.script_tools]
     agent.parameters = {**agent.parameters, **record.parameters}
+    agent._without_parameters = {*agent._without_parameters} - record.parameters.keys()
     return agent
+
+
+def _assign(agent: Agent, name: str, value: Any) -> None:
+    """Also where the class has a property."""
+    if isinstance(getattr(declared := type(agent), name, None), property):
+        names = {"__module__": declared.__module__, "__qualname__": declared.__qualname__}
+        agent.__class__ = type(declared.__name__, (declared,), {name: None, **names})
+    setattr(agent, name, value)
+
+
+def _restore(agent: Agent, restored: dict[str, Any]) -> None:
+    """Take from the class what an earlier version did not have."""
+    for name, value in restored.get("values", {}).items():
+        if not name.endswith(("base_url", "api")):  # Those take their secrets with them.
+            _assign(agent, name, value)
+    for name, unwanted in restored.get("without", {}).items():
+        if name == "parameters":  # They may be the site's.
+            agent._without_parameters = unwanted
+        elif name == "tools":
+            agent.tools = [tool for tool in agent.tools if tool.name not in unwanted]
+        else:
+            _assign(agent, name, [item for item in getattr(agent, name) if item not in unwanted])
 
 
 def _override_models(agent: Agent, record: AgentRecord) -> None:
     changes: dict[str, dict[str, Any]] = {}
+    blanked = (record.restored or {}).get("values", {})
     for prefix in PREFIXES:
         row = {name: getattr(record, prefix + name) for name in ("model", "base_url", "api")}
         if not _is_offered(row["api"]):
             del row["api"]  # ``load`` refuses it
-        if values := {name: value for name, value in row.items() if value}:
+        values = {name: "" for name in ("base_url", "api") if prefix + name in blanked}
+        if values := values | {name: value for name, value in row.items() if value}:
             changes[prefix] = values
     if not changes:
         return
@@ -152,7 +180,7 @@ def _set(agent: Agent, prefix: str, **values: Any) -> None:
         values["name"] = values.pop("model", model.name)
         values = {"model": replace(model, **values)}
     for name in values.keys() - {"headers"}:  # only a Model has them
-        setattr(agent, prefix + name, values[name])
+        _assign(agent, prefix + name, values[name])
 
 
 def _is_offered(api: str) -> bool:
@@ -183,6 +211,10 @@ def load(record: AgentRecord, *, direct: bool = False) -> Agent:
         tools.setdefault(registered_tools[path].name, registered_tools[path])
     for child in _sub_agents(record):
         tools.setdefault(child.slug, AgentTool(child.slug, description=describe(child).description))
+    for name, description in (record.restored or {}).get("descriptions", {}).items():
+        if name in tools:
+            tools[name] = copy(tools[name])
+            tools[name].description = description
     agent.tools = list(tools.values())
     return agent
 
@@ -246,7 +278,9 @@ def model_config(agent: Agent) -> ModelConfig:
         api = own.api or ("" if default_url(conf.API) else conf.API)
         own = replace(own, model=own.model or site.model, api=api, parameters=site.parameters)
     own = replace(own, parameters={**own.parameters, **agent.parameters})
-    return replace(beside(site, own), strict_finish=agent.strict_finish)
+    config = beside(site, own)
+    kept = {k: v for k, v in config.parameters.items() if k not in agent._without_parameters}
+    return replace(config, parameters=kept, strict_finish=agent.strict_finish)
 
 
 def other_config(agent: Agent, model: str | Model) -> ModelConfig:

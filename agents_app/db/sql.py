@@ -218,6 +218,7 @@ def latest_messages(conversation_id: UUID, without: list[str]) -> list[tuple[str
 # Each of these would otherwise be a query of its own.
 TURN_FACTS = {
     "agent_has_groups": "agents_app_agentrecord_groups WHERE agentrecord_id = t.agent_id",
+    "has_shared_version": "agents_app_agentversion WHERE agent_id = t.agent_id AND share > 0",
     "has_mcp_links": "agents_app_mcplink WHERE agent_id = t.agent_id",
     "has_compactions": "agents_app_compaction WHERE conversation_id = t.conversation_id",
     "any_endpoint_down": "agents_app_endpointoutage WHERE probe_at > %(horizon)s",
@@ -249,6 +250,16 @@ def turn(pk: UUID, release: str, horizon: datetime) -> Any:
     vars(run).update(zip(TURN_FACTS, map(bool, rows[0][-len(TURN_FACTS) :]), strict=True))
     raw.load_user(run, "owner")
     return run
+
+
+def stamp_version(pk: UUID, epoch: int, agent_id: int, digest: str) -> int | None:
+    """Give the run the published version that has this digest. None if there is none yet."""
+    version = """SELECT id FROM agents_app_agentversion
+        WHERE agent_id = %(agent)s AND digest = %(digest)s AND published_at IS NOT NULL"""
+    sql = f"""UPDATE agents_app_run SET version_id = ({version})
+        WHERE id = %(id)s AND epoch = %(epoch)s RETURNING version_id"""
+    rows = raw.rows(sql, {"id": raw.key(pk), "epoch": epoch, "agent": agent_id, "digest": digest})
+    return rows[0][0] if rows else None
 
 
 def unsettled_calls(run_id: UUID) -> list[ToolCall]:

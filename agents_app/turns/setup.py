@@ -24,7 +24,7 @@ from agents_app.llm.sampling import with_sampling
 from agents_app.models import AgentRecord, Conversation
 from agents_app.tools.base import BaseTool, Toolset, tool_kinds
 
-from . import inherited, inventory
+from . import inherited, inventory, versions
 from .context.history import History
 from .data import TurnInput, TurnState
 from .endpoints import choice, outages
@@ -87,10 +87,14 @@ def set_up(lease: Lease) -> TurnSetup:
         raise Failure(_("You may no longer use this agent."), "forbidden", "setup")
     given, context, own_endpoint = TurnInput.of(run), RunContext.of(run), False
     try:
+        if not given.direct:
+            versions.choose(lease, run)
         agent = registry.load(run.agent, direct=bool(given.direct))
         if run.has_rivals:
             inventory.defer_to_fuller_agent(run)
         parents = inherited.parents_of(run)
+        if not given.direct:
+            versions.stamp(lease, run)
         if not given.direct and (choosers := inherited.having("get_model", agent, *parents)):
             own_endpoint = choice.follow(choosers[0], agent, context)
         config = registry.model_config(agent)

@@ -7,6 +7,7 @@ from agents_app.agents import registry
 from agents_app.engine import events
 from agents_app.engine.changes import Change
 from agents_app.engine.recovery import OUTAGE
+from agents_app.turns import versions
 from agents_app.turns.data import TurnState
 
 from .choice import ChoiceState
@@ -26,7 +27,7 @@ def switch(change: Change, reason: str) -> bool:
         if reason == OUTAGE and state.either_model:
             _swap_models(change, either_model=True)  # both are down, and either may come back first
         return False
-    if not (model := registry.fallback_model(registry.describe(run.agent))):
+    if not (model := registry.fallback_model(registry.describe(versions.row_of(run)))):
         return False
     _swap_models(change, either_model=reason == OUTAGE)
     events.emit("chat:model:fallback", run, model=model, reason=reason)
