@@ -14,6 +14,7 @@ from .agents.skills import SkillTool
 from .auth import oauth, origins
 from .db import keepalives
 from .engine import kinds, releases, sweep, transitions, wakeups
+from .evaluation import running, trials
 from .knowledge import access, documents, indexing, querysets
 from .knowledge.tools import KnowledgeTool
 from .mcp.client import catalogue, declared, grants
@@ -21,7 +22,8 @@ from .mcp.client.tools import RemoteTool
 from .mcp.http_server import streams
 from .memory.tools import MemoryTool
 from .messaging import replies, sending
-from .models import Conversation
+from .models import Conversation, Trial
+from .models.runs import TRIAL
 from .schedules import actions, firing
 from .search import messages
 from .services import (
@@ -67,6 +69,8 @@ def _register_runs() -> None:
     kinds.register(FIBER, FiberKind())
     kinds.register(definition.WORKFLOW, definition.WorkflowKind())
     kinds.register(batches.BATCH, batches.BatchKind())
+    kinds.register(running.EVALUATION, running.EvaluationKind())
+    kinds.register(TRIAL, trials.TrialKind())
     kinds.register(actions.METHOD, actions.MethodKind())
     kinds.register(deliveries.WEBHOOK, deliveries.WebhookKind())
     kinds.register(replies.REPLY, sending.ReplyKind())
@@ -119,6 +123,7 @@ def _connect_signals(app: AppConfig) -> None:
     post_migrate.connect(registry.create_rows, sender=app)
     post_migrate.connect(_after_migrate, sender=app)
     post_delete.connect(skills.forget_deleted, sender=Conversation)
+    post_delete.connect(trials.forget_deleted, sender=Trial)
     access.connect_signals()
     cascades.connect_signals()
     origins.connect_signals()

@@ -103,6 +103,7 @@ class SkillTool(ServerTool):
             name, description, json_schema(model), idempotent=idempotent, timeout=timeout
         )
         self._model, self._session = model, session
+        self.confined = model in (registry.Activate, registry.Read)
         self._agent, self._siblings = toolset.agent, toolset.tools
         if name == "activate_skill":
             self.instructions = session.catalogue.prompt()

@@ -20,6 +20,8 @@ WARNINGS = (":failed", ":exhausted", ":stalled")
 
 
 def emit(name: str, run: Run | None, **details: Any) -> None:
+    if run and run.is_trial:
+        return  # A receiver would take it for a real turn's.
     about = run.event_fields if run else {"run_id": None, "request_id": None}
     transaction.on_commit(partial(_deliver, name, about | details))
 

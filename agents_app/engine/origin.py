@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from agents_app.errors import Conflict
 from agents_app.models import Run
 
 _run: ContextVar[Run | None] = ContextVar("origin", default=None)
@@ -21,6 +22,16 @@ def acting_for(run: Run) -> Iterator[None]:
 
 def current() -> Run | None:
     return _run.get()
+
+
+def in_trial() -> bool:
+    return bool((run := current()) and run.is_trial)
+
+
+def refuse_in_trial() -> None:
+    """Before any write that the host's code could ask for, as a trial runs some of that code."""
+    if in_trial():
+        raise Conflict("Not done: a trial of an evaluation may start and change nothing.")
 
 
 @contextmanager

@@ -32,6 +32,7 @@ def on_ending(listener: Callable[[Run], None]) -> None:
 
 def accept(**fields: Any) -> Run:
     """Store a new run, and wake a worker once the caller's transaction commits."""
+    origin.refuse_in_trial()
     now = clock.now()
     if parent := fields.get("parent"):
         fields = {"tenant": parent.tenant, "sender": parent.sender, **fields}
@@ -132,6 +133,7 @@ def fail(change: Change, failure: Failure, *, bare: bool = False) -> None:
 
 def cancel(run_id: UUID) -> bool:
     """End a run now, wherever it is. Its worker, if it has one, can write nothing more."""
+    origin.refuse_in_trial()
     with changing(Run.objects.filter(pk=run_id)) as change:
         if change is None:
             return False

@@ -11,6 +11,7 @@ from django.utils.translation import gettext as _
 
 from agents_app import clock
 from agents_app.cleaning import clean_text, to_json
+from agents_app.engine import origin
 from agents_app.errors import InvalidInput, NotFound, TooLarge, TooMany
 from agents_app.models import Memory, Run
 
@@ -47,7 +48,8 @@ class Store:
     @classmethod
     def of(cls, run: Run) -> Self:
         history_id = run.id if run.parent_id else run.conversation_id
-        return cls(run.owner_id, run.agent_id, run.tenant, history_id)
+        owner_id = getattr(run.user, "pk", None) if run.is_trial else run.owner_id
+        return cls(owner_id, run.agent_id, run.tenant, history_id)
 
     @property
     def rows(self) -> QuerySet[Memory]:
@@ -57,6 +59,7 @@ class Store:
 
     def save(self, text: str) -> tuple[Memory, bool]:
         """The memory, and whether it is new."""
+        origin.refuse_in_trial()
         text = checked_text(text)
         with transaction.atomic():
             self._lock()
@@ -71,6 +74,7 @@ class Store:
             return Memory.objects.create(**whose, text=text, saved_in=self.history_id), True
 
     def correct(self, pk: int, text: str) -> Memory:
+        origin.refuse_in_trial()
         text = checked_text(text)
         with transaction.atomic():
             if (memory := self.rows.select_for_update().filter(pk=pk).first()) is None:
@@ -83,6 +87,7 @@ class Store:
         return memory
 
     def forget(self, pk: int) -> None:
+        origin.refuse_in_trial()
         if not self.rows.filter(pk=pk).delete()[0]:
             raise _missing(pk)
 

@@ -77,7 +77,7 @@ class MemoryTool(Tool):
     @classmethod
     def add_to(cls, toolset: Toolset) -> None:
         """A visitor's run has no owner, like one that code starts for nobody."""
-        if toolset.agent.remembers and toolset.run.owner_id is not None:
+        if toolset.agent.remembers and Store.of(toolset.run).owner_id is not None:
             for tool in _tools():
                 toolset.tools.setdefault(tool.name, tool)
 

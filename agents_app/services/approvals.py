@@ -9,7 +9,7 @@ from agents_app import clock
 from agents_app.agents.base import declared_agents
 from agents_app.auth import tenants
 from agents_app.auth.access import Reach, agents_for, owned_by
-from agents_app.engine import transitions
+from agents_app.engine import origin, transitions
 from agents_app.engine.changes import changing
 from agents_app.errors import Conflict, Forbidden, InvalidInput, NotFound
 from agents_app.mcp.client import elicitation
@@ -72,6 +72,7 @@ def decide(
     With ``carry_on`` off, the turn ends once its calls are settled instead of asking the model.
     ``answers`` fill in the forms of a request for input: ``{request's key: {field: value}}``.
     """
+    origin.refuse_in_trial()
     if not isinstance(approved, bool):
         raise InvalidInput(_("“approved” must be true or false."), field="approved")
     if not isinstance(reason, str) or len(reason) > MAX_REASON_CHARS:
@@ -127,6 +128,7 @@ def answer_call(
     call: ToolCall, *, output: Any = None, error: str | None = None, carry_on: bool = True
 ) -> None:
     """Store the browser's result for one of its own tools. The first result stands."""
+    origin.refuse_in_trial()
     if not call.for_client:
         raise Forbidden(_("Only the server can answer this tool call."))
     output, error = _guarded(call.run, [output, error], "tool_result")

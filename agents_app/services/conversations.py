@@ -13,6 +13,7 @@ from agents_app.agents import skills
 from agents_app.auth.access import conversations_for, get_agent
 from agents_app.cleaning import clean_text, to_json
 from agents_app.db import sql
+from agents_app.engine import origin
 from agents_app.errors import InvalidInput
 from agents_app.models import AgentRecord, Conversation, Message, Run, Visitor
 from agents_app.models.conversations import MessageQuerySet, touch
@@ -42,6 +43,7 @@ def open_conversation(
 
     Code may pass None for the user. Transports pass ``only_public``.
     """
+    origin.refuse_in_trial()
     identity = _identity(user, agent, name, tenant, only_public)
     conversation = _find(**identity) or Conversation.objects.get_or_create(**identity)[0]
     conversation.agent = identity["agent"]
@@ -100,6 +102,7 @@ def checked_title(conversation: Conversation, title: str) -> str:
 
 
 def set_title(conversation: Conversation, title: str) -> None:
+    origin.refuse_in_trial()
     conversation.title, conversation.active_at = title, conversation.active_at or clock.now()
     Conversation.objects.filter(pk=conversation.pk).update(
         title=title, active_at=conversation.active_at
@@ -108,11 +111,13 @@ def set_title(conversation: Conversation, title: str) -> None:
 
 def delete(conversation: Conversation) -> None:
     """It vanishes at once. If it is large, the sweep deletes the rest of its rows."""
+    origin.refuse_in_trial()
     deletion.delete_conversation(conversation)
 
 
 def clear(conversation: Conversation) -> datetime:
     """Stop its turns and erase its history. Its name, title and state stay."""
+    origin.refuse_in_trial()
     deletion.stop(conversation.runs.all())
     now = clock.now()
     with deletion.holding_history(Conversation, [conversation.pk]):

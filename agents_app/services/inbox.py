@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from agents_app import clock
 from agents_app.auth.staff import staff_tenants
 from agents_app.cleaning import clean_text
-from agents_app.engine import events
+from agents_app.engine import events, origin
 from agents_app.errors import Conflict, Forbidden, InvalidInput, NotFound
 from agents_app.models import Conversation, HandOver, Message, Run, WebhookDelivery
 from agents_app.models.conversations import MessageQuerySet, touch
@@ -31,6 +31,7 @@ def hand_over(
     conversation: Conversation, reason: str = "", *, staff: Any = None, idempotency_key: str = ""
 ) -> tuple[HandOver, bool]:
     """Silence the agent and put the conversation in the inbox. Says whether this call did so."""
+    origin.refuse_in_trial()
     if not isinstance(reason, str) or len(reason) > MAX_REASON_CHARS:
         message = _("The reason must be text of at most %d characters.") % MAX_REASON_CHARS
         raise InvalidInput(message, field="reason")
@@ -50,6 +51,8 @@ def hand_over(
 def hand_over_from(context: Any, reason: str) -> bool:
     """``ctx.hand_over``, for a tool or a hook."""
     run: Run | None = getattr(context, "run", None)
+    if origin.in_trial():
+        return False
     conversation = getattr(context, "conversation", None) or (run.conversation if run else None)
     if conversation is None:
         raise Conflict(_("There is no conversation to hand over."))

@@ -367,6 +367,7 @@ def _agent_of(user: Any, slug: str, tenant: str = "", *, only_public: bool = Fal
 
 
 def _insert_once(row: Schedule, key: str) -> Schedule:
+    origin.refuse_in_trial()
     same = Schedule.objects.filter(key=key, status__in=LIVE).exclude(key="")
     if key and (earlier := same.first()):
         return earlier
@@ -385,6 +386,7 @@ def _insert_once(row: Schedule, key: str) -> Schedule:
 
 
 def _set_status(row: Schedule, allowed: Any, status: State, **changes: Any) -> None:
+    origin.refuse_in_trial()
     Schedule.objects.filter(pk=row.pk, status__in=allowed).update(status=status, **changes)
     row.refresh_from_db()
     if row.status != status:

@@ -17,6 +17,7 @@ from agents_app.agents.contexts import CallContext
 from agents_app.agents.methods import callable_method
 from agents_app.conf import conf
 from agents_app.db.connections import release_connection
+from agents_app.engine import origin
 from agents_app.errors import AgentsError, Forbidden, InvalidInput, NotFound
 from agents_app.models import Conversation
 from agents_app.sender import Sender
@@ -39,6 +40,7 @@ class MethodContext(WithState, CallContext):
 def write(
     conversation: Conversation, user: Any, value: Any, sender: Sender | None = None
 ) -> store.State:
+    origin.refuse_in_trial()
     if not registry.describe(conversation.agent).client_writes_state:
         raise Forbidden(_("Clients may not change this agent's state."))
     sender = sender or Sender()
@@ -64,6 +66,7 @@ def call_method(
     sender: Sender | None = None,
 ) -> Any:
     """Call a method marked ``@rpc``. What a generator yields goes to ``emit``."""
+    origin.refuse_in_trial()
     conversation = Conversation.objects.select_related("agent").get(pk=conversation.pk)
     method = callable_method(registry.describe(conversation.agent), name)
     if method is None:

@@ -95,6 +95,7 @@ def signal(
     run: Run, event: str, payload: Any = None, *, idempotency_key: str = ""
 ) -> WorkflowEvent:
     """Send an event. It is kept if the workflow is not waiting for it yet."""
+    origin.refuse_in_trial()
     name, stored = identifier(event, "event"), storable(payload, "payload")
     key = identifier(idempotency_key, "Idempotency-Key") if idempotency_key else ""
     with changing(Run.objects.filter(pk=run.pk, kind=WORKFLOW)) as change:

@@ -63,6 +63,7 @@ class BaseTool:
 
     client = False  # the user's browser answers its calls
     final = False  # a valid call is the turn's answer, so before_turn cannot remove the tool
+    confined = False  # it changes nothing outside its conversation, so a trial always runs it
     idempotent = False  # a call may run again after a crash
     atomic = False  # a call's database writes commit together with its result
     visible = True  # users are shown a call's arguments and result

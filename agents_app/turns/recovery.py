@@ -49,7 +49,7 @@ def budget_of(agent: Agent) -> Budget:
 def consult(run: Run, agent: Agent) -> None:
     """Before an attempt starts, let the agent decline it. Raises the ``Failure`` if it does."""
     asked = any(hooks.defines(agent.slug, hook) for hook in ("keep_recovering", "on_recovery"))
-    attempt = incidents.latest_attempt(run) if asked else None
+    attempt = incidents.latest_attempt(run) if asked and not run.is_trial else None
     if attempt is None:
         return
     run = load_run(run.id)

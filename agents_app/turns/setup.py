@@ -23,11 +23,13 @@ from agents_app.llm import ModelConfig
 from agents_app.llm.sampling import with_sampling
 from agents_app.models import AgentRecord, Conversation
 from agents_app.tools.base import BaseTool, Toolset, tool_kinds
+from agents_app.usage.limits import TrialInput
 
 from . import inherited, inventory, versions
 from .context.history import History
 from .data import TurnInput, TurnState
 from .endpoints import choice, outages
+from .structured_output import FinalAnswer
 
 
 @dataclass(frozen=True)
@@ -47,12 +49,16 @@ class TurnSetup:
     own_endpoint: bool = False
     """Whether a hook chose another URL or key than the agent's, such as a tenant's."""
     parents: Sequence[Agent] = ()
+    judging: bool = False
+    """Whether an evaluation's judge is using the agent's endpoint."""
 
     def has(self, hook: str) -> bool:
         return bool(self.having(hook))
 
     def having(self, hook: str) -> list[Agent]:
         """The agents whose hook holds for this turn, its own first."""
+        if self.judging and hook != "before_request":  # which may keep data from the provider
+            return []
         parents = self.parents if hook in inherited.HOOKS else ()
         return inherited.having(hook, self.agent, *parents)
 
@@ -86,6 +92,7 @@ def set_up(lease: Lease) -> TurnSetup:
     if not run.may_proceed:
         raise Failure(_("You may no longer use this agent."), "forbidden", "setup")
     given, context, own_endpoint = TurnInput.of(run), RunContext.of(run), False
+    trial = TrialInput.of(run)
     try:
         if not given.direct:
             versions.choose(lease, run)
@@ -98,10 +105,13 @@ def set_up(lease: Lease) -> TurnSetup:
         if not given.direct and (choosers := inherited.having("get_model", agent, *parents)):
             own_endpoint = choice.follow(choosers[0], agent, context)
         config = registry.model_config(agent)
-        no_browser = given.no_browser or run.parent_id  # None is listening to a sub-agent.
+        # None is listening to a sub-agent. A trial's recording stands in for one.
+        no_browser = given.no_browser or (run.parent_id and not run.is_trial)
         tools = {tool.name: tool for tool in agent.tools if not (tool.client and no_browser)}
         toolset = Toolset(lease, run, agent, tools)
-        for kind in tool_kinds():
+        if trial.judge:
+            tools.clear()
+        for kind in [FinalAnswer] if trial.judge else tool_kinds():
             kind.add_to(toolset)
     except registry.MissingCode as error:
         if given.source:
@@ -113,7 +123,7 @@ def set_up(lease: Lease) -> TurnSetup:
     setup = TurnSetup(
         agent=agent,
         config=config,
-        instructions=str(agent.instructions),
+        instructions=trial.judge or str(agent.instructions),
         tools=tools,
         history=History(run),
         record=run.agent,
@@ -121,11 +131,12 @@ def set_up(lease: Lease) -> TurnSetup:
         context=context,
         any_endpoint_down=run.any_endpoint_down,
         parents=parents,
+        judging=bool(trial.judge),
     )
     inventory.require_tools(run, tools)
     state = TurnState.of(run)
     chosen = None
-    if state.choices is None and hooks.defines(agent.slug, "before_turn"):
+    if state.choices is None and setup.has("before_turn"):
         lease.prepare_to_wait()
         made, chosen = _ask_agent(run, setup)
         lease.commit(partial(TurnState.update, choices=made))
@@ -145,7 +156,7 @@ def set_up(lease: Lease) -> TurnSetup:
             instructions = f"{instructions}\n\n{tool.instructions}".strip()
     choice.remember(lease, own_endpoint=own_endpoint)
     fallback = registry.fallback_config(agent) if state.fallback and not own_endpoint else None
-    config = fallback or config
+    config = fallback or replace(config, model=trial.model or config.model)
     return replace(
         setup,
         instructions=instructions,

@@ -72,7 +72,7 @@ def model_named(name: str | None) -> type[BaseModel] | None:
 
 
 class FinalAnswer(ServerTool):
-    final = True
+    final = confined = True
     instructions = (
         f"Give your answer by calling the tool {NAME}. Text outside that call is not read."
     )

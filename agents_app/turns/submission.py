@@ -13,7 +13,7 @@ from django.utils.text import Truncator
 
 from agents_app import clock
 from agents_app.db import sql
-from agents_app.engine import transitions
+from agents_app.engine import origin, transitions
 from agents_app.engine.changes import Change, changing
 from agents_app.models import AgentRecord, Conversation, Message, Priority, Run
 from agents_app.models.conversations import touch
@@ -48,6 +48,7 @@ def on_messages_while_handed_over(listener: Listener) -> None:
 
 def lock(conversation: Conversation) -> Conversation | None:
     """The lock gives concurrent turns their order. Take it after the lock of any run."""
+    origin.refuse_in_trial()
     current = sql.conversation(conversation.pk, lock=True)
     if current:
         current.agent = conversation.agent

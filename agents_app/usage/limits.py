@@ -1,9 +1,11 @@
 """Usage limits, in tokens and in money: for a user's or tenant's day, and for a turn's tree."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, Self
+from uuid import UUID
 
 from django.db.models import F, Q, QuerySet, Sum
 from django.utils import timezone
@@ -15,15 +17,17 @@ from agents_app import clock
 from agents_app.agents.base import Agent
 from agents_app.conf import conf
 from agents_app.engine.kinds import Failure
-from agents_app.engine.run_data import RunInput, RunState
+from agents_app.engine.run_data import RunData, RunInput, RunState
 from agents_app.llm import ModelConfig
 from agents_app.models import DailyUsage, Run
 from agents_app.models.fields import IN_A_TENANT
+from agents_app.models.runs import TRIAL
 from agents_app.models.usage import SMALLEST_COST
 
 from . import prices, visitors
 
 LIMIT_CODES = ("token_limit", "cost_limit", "daily_token_limit", "daily_cost_limit", "no_price")
+EVALUATION_LIMIT = "evaluation_limit"
 
 
 @dataclass(frozen=True)
@@ -41,10 +45,33 @@ class UsageState(RunState):
     unpriced: int | None = None  # requests that had no price. None until one has cost nothing
 
 
+@dataclass(frozen=True)
+class TrialInput(RunData):
+    """What an evaluation's turn has under ``trial`` in its input. ``Run.user`` reads it too."""
+
+    cost_limit: str = ""  # of the whole evaluation
+    payer: str = ""  # the tenant whose allowance covers it, if any does
+    model: str = ""  # the name of a model to ask in place of the agent's
+    recorded: Sequence[dict[str, Any]] = ()  # the calls that have results already
+    judge: str = ""  # the instructions, if it is a judge's turn and not the agent's
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        return cls.from_json(run.input.get(TRIAL))
+
+
+def paying_tenant(run: Run) -> str:
+    return TrialInput.of(run).payer if run.is_trial else run.tenant
+
+
+def spent_under(parent_id: UUID) -> Decimal:
+    return _total(Run.objects.filter(parent=parent_id))[1]
+
+
 def check(run: Run, agent: Agent, config: ModelConfig) -> None:
     """Called before each model request. Raises ``Failure`` if a limit forbids it."""
     daily, tree = prices.daily_limits(run.owner_id), _tree_limits(run, agent)
-    shared = prices.tenant_limits(run.tenant)
+    shared = prices.tenant_limits(paying_tenant(run))
     if daily:
         message = _("You have reached your daily limit of %(limit)s. It resets at %(time)s.")
         _check_day(daily, *spent_on(today(), run.owner_id), message)
@@ -55,6 +82,8 @@ def check(run: Run, agent: Agent, config: ModelConfig) -> None:
         _check_day(shared, *spent_by_tenant(today(), run.tenant), message)
     if visitor := run.charged_visitor:
         visitors.check_spending(visitor)
+    if run.is_trial:
+        _check_evaluation(run, config)
     _check_tree(run, tree)
     if daily.cost or shared.cost or tree.cost or (visitor and visitors.limits_cost()):
         _require_price(config)
@@ -100,6 +129,14 @@ def _require_price(config: ModelConfig) -> None:
         )
         names = {"model": config.model, "currency": conf.CURRENCY}
         raise Failure(message % names, "no_price", "budget")
+
+
+def _check_evaluation(run: Run, config: ModelConfig) -> None:
+    if run.parent_id and (limit := Decimal(TrialInput.of(run).cost_limit or 0)):
+        _require_price(config)
+        if spent_under(run.parent_id) >= limit:
+            message = _("The evaluation has reached its limit of %s.") % money(limit)
+            raise Failure(message, EVALUATION_LIMIT, "budget")
 
 
 def _check_day(limits: prices.Limits, tokens: int, cost: Decimal, message: str) -> None:

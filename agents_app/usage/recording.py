@@ -14,7 +14,7 @@ from agents_app.llm.tokens import BYTES_PER_TOKEN
 from agents_app.models import DailyUsage
 
 from . import prices, visitors
-from .limits import UsageInput, UsageState, today
+from .limits import UsageInput, UsageState, paying_tenant, today
 
 # Adds to a row that no other transaction holds, or else starts another. As it never waits, it
 # cannot deadlock, whichever runs and conversations are locked before or after it.
@@ -106,5 +106,7 @@ def record(change: Change, key: prices.PriceKey, usage: Usage) -> None:
         UsageState.update(change, unpriced=(UsageState.of(run).unpriced or 0) + unpriced)
     row = {"id": uuid4(), "day": today(), "user": run.owner_id, "agent": UsageInput.of(run).agent}
     used |= {"unpriced_requests": unpriced, "cache_write_tokens": usage.cache_write_tokens}
-    values = raw.stored(DailyUsage, {**row, "tenant": run.tenant, "model": key.model, **used})
+    values = raw.stored(
+        DailyUsage, {**row, "tenant": paying_tenant(run), "model": key.model, **used}
+    )
     raw.execute(OWNERLESS_TALLY if run.owner_id is None else TALLY, values)

@@ -25,7 +25,8 @@ logger = logging.getLogger(__name__)
 
 # Receivers limit what they accept, so a larger value is left for them to fetch.
 MAX_VALUE_BYTES = 64_000
-UNANNOUNCED = ("reply", "indexing", "knowledge_sync")  # kinds of run that no caller asked for
+# Kinds of run that no caller asked for.
+UNANNOUNCED = ("reply", "indexing", "knowledge_sync", "evaluation")
 
 
 def of_ending(run: Run) -> dict[str, Any]:

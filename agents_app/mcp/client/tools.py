@@ -62,7 +62,8 @@ class RemoteTool(ServerTool):
         run, agent = toolset.run, toolset.agent
         if (agent.mcp_servers or run.has_mcp_links) and not TurnInput.of(run).direct:
             toolset.lease.prepare_to_wait()
-            for tool in _tools_for(run.owner, run.agent, agent, len(BrowserTool.declared(toolset))):
+            user = run.user if run.is_trial else run.owner
+            for tool in _tools_for(user, run.agent, agent, len(BrowserTool.declared(toolset))):
                 tool.turn_tools = toolset.tools
                 toolset.tools.setdefault(tool.name, tool)
 

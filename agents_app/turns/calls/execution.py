@@ -28,7 +28,7 @@ from agents_app.turns import streams, tracing
 from agents_app.turns.setup import load_run
 from agents_app.turns.state.working_copy import Update, WorkingCopy
 
-from . import files, states, verdicts, waiting
+from . import files, replay, states, verdicts, waiting
 
 OUTAGE_PAUSE = 0.25
 
@@ -250,6 +250,8 @@ def run_calls(lease: Lease, tools: Mapping[str, BaseTool], agent: Agent) -> None
     must_wait = any(call.status not in states.RUNNABLE for call in open_calls)
     for call in (call for call in open_calls if call.status in states.RUNNABLE):
         tool = next((tool for tool in tools.values() if tool.handles(call)), None)
+        if lease.run.is_trial and replay.answer(lease, call, tool):
+            continue
         if call.status == states.State.RUNNING and (why := _unrepeatable(call, tool)):
             lease.commit_patiently(partial(states.mark_unknown, call=call, why=why))
         elif tool is None or tool.client:

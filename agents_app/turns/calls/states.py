@@ -111,7 +111,9 @@ def prepare(
             raise ToolError(verdict.refusal)
         if changed and callable(tool.needs_approval):
             values = runner.run(lambda: tool.bind(call.arguments))
-        if tool.client:
+        if run.is_trial:  # Nobody is asked: ``replay`` answers it.
+            call.needs_approval = tool.wants_approval(values, run)
+        elif tool.client:
             call.status, call.for_client = State.CLIENT, True
         elif tool.wants_approval(values, run):
             call.status, call.needs_approval = State.APPROVAL, True
@@ -199,7 +201,7 @@ def _request_approval(change: Change, call: ToolCall, seconds: float | None, **f
 
 def is_permitted(run: Any, tool: BaseTool) -> bool:
     """Asked just before a call runs, which may be days after it was made."""
-    return bool(run.may_proceed and tool.is_open_to(run.owner))
+    return bool(run.may_proceed and tool.is_open_to(run.user))
 
 
 def start(change: Change, call: ToolCall, *, repeatable: bool, timeout: float) -> bool:

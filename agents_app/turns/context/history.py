@@ -62,15 +62,17 @@ class History:
         self._rendered: dict[View, list[Exchange]] = {}
         self._own_results: dict[View, dict[str, prompt.Content]] = {}
         self._own_with_files: list[Part] = []
+        self._is_task = bool(run.parent_id) and not TurnInput.of(run).messages
+        self.compaction: Compaction | None = None
         if run.parent_id:
-            self.compaction: Compaction | None = run.compactions.order_by("id").last()
+            self.compaction = run.compactions.order_by("id").last()
+        if self._is_task:
             self.position = TASK_ANSWER
             self._stored = [
                 StoredMessage(TASK, "user", [{"type": "text", "text": TurnInput.of(run).task}])
             ]
         else:
-            self.compaction = None
-            if run.has_compactions:
+            if run.has_compactions and not run.parent_id:
                 self.compaction = Compaction.objects.in_force(run.conversation_id).first()
             self.position = run.position or 0
             self._stored = self._load()
@@ -98,7 +100,7 @@ class History:
         if self._notes is None or self._notes[0] is not self.compaction:
             if self._notes:
                 self._recall.reload()  # The summary may replace calls that have just saved some.
-            asked = {} if self._run.parent_id else self._times_asked()
+            asked = {} if self._is_task else self._times_asked()
             start = min(asked.values(), default=self._run.created_at)
             start = self.compaction.created_at if self.compaction else start
             self._notes = self.compaction, self._recall.notes(start, asked)
@@ -124,7 +126,7 @@ class History:
 
     def _load_dates(self, run: Any) -> dict[int, Part]:
         """By position. They come from stored facts, so that no later request differs in them."""
-        if run.parent_id:
+        if self._is_task:
             return {TASK: prompt.date_note(run.created_at, Sender.from_json(run.sender).time_zone)}
         first = self._stored[0].position if self._stored else self.position
         questions = Message.objects.filter(

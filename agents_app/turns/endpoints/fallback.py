@@ -21,6 +21,8 @@ def switch(change: Change, reason: str) -> bool:
     """Returns True if the turn starts afresh on the fallback, which it can do once."""
     run = change.run
     assert run.agent
+    if run.is_trial:
+        return False  # another model's answer would be taken for its candidate's
     if ChoiceState.of(run).own_endpoint:
         return False  # the fallback would take its data to another provider or account
     if (state := TurnState.of(run)).fallback is not None:
