@@ -12,9 +12,11 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from agents_app.errors import AgentsError
+from agents_app.evaluation.running import EVALUATION
 from agents_app.knowledge.documents import INDEXING
 from agents_app.knowledge.querysets import SYNC
 from agents_app.models import Approval, Conversation, Incident, Run, Schedule, Status, Step
+from agents_app.models.runs import TRIAL
 from agents_app.schedules.actions import METHOD
 from agents_app.sender import Sender
 from agents_app.services import runs, workflows
@@ -53,6 +55,8 @@ class KindFilter(admin.SimpleListFilter):
             (TURN, _("turn")),
             (WORKFLOW, _("workflow")),
             (BATCH, _("batch")),
+            (EVALUATION, _("evaluation")),
+            (TRIAL, _("trial")),
             (FIBER, _("fiber")),
             (METHOD, _("method")),
             (WEBHOOK, _("webhook")),
@@ -206,7 +210,7 @@ class RunAdmin(RunOperations):
     # Workflows, fibers and scheduled methods
 
     def routine_context(self, request: HttpRequest, run: Run) -> dict[str, Any]:
-        if run.kind == TURN:
+        if run.kind in (TURN, TRIAL):
             return {}
         if run.kind == BATCH:
             return _batch_context(run)

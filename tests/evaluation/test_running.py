@@ -201,7 +201,9 @@ class TestLimits:
 
     def test_under_a_limit_a_model_with_no_price_is_not_asked(self):
         with ScriptedModel():
-            evaluation = evaluate(Clerk, self.cases, candidates=[Candidate(model="x")], cost_limit=1)
+            evaluation = evaluate(
+                Clerk, self.cases, candidates=[Candidate(model="x")], cost_limit=1
+            )
         assert "“x” has no price" in evaluation.error
         assert statuses(evaluation) == ["skipped"] * 4
 
