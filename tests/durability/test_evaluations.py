@@ -13,7 +13,7 @@ from agents_app.services import evaluations
 paid = [dict(tool="refund", arguments=dict(key={key!r}), result="refunded once")]
 alice = User.objects.get(username="alice")
 cases = [Case(input=text, user=alice, recorded_calls=paid) for text in {questions!r}]
-print(evaluations.start(AgentRecord.objects.get(slug="till"), cases, concurrency=1).pk)
+print(evaluations.start(AgentRecord.objects.get(slug="cashier"), cases, concurrency=1).pk)
 """
 
 
