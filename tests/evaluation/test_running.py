@@ -91,7 +91,6 @@ def test_no_kind_of_tool_has_an_effect(owner, staff, settings, client):
 
     real = conversations.open_conversation(owner, "test-desk", "real", "acme")
     models.Memory.objects.create(owner=owner, agent=row(Desk), tenant="acme", text="Likes tea.")
-    models.WebhookEndpoint.objects.create(url="https://hooks.invalid/", secret="hush")
     dataset = Dataset.objects.create(name="refunds", tenant="acme")
     paid = {"tool": "refund", "arguments": {"key": "a"}}
     case = dataset.cases.create(
@@ -121,6 +120,7 @@ def test_no_kind_of_tool_has_an_effect(owner, staff, settings, client):
     first = [Call("refund", key="a"), Call("refund", key="a"), Call("locate"), Call("look")]
     event.connect(listen)
     with ScriptedModel(first, [*unrecorded, Call("refund")], "Refunded.") as model:
+        models.WebhookEndpoint.objects.create(url=model.base_url, secret="hush", tenant="acme")
         evaluation = evaluate(Desk, dataset, author=staff)
         run_until_idle()
     event.disconnect(listen)
@@ -155,6 +155,7 @@ def test_no_kind_of_tool_has_an_effect(owner, staff, settings, client):
     assert not any(m.objects.exists() for m in (models.CaseCopy, models.Message, models.ToolCall))
 
 
+@pytest.mark.full
 def test_candidates_are_repeated_and_share_one_judge():
     class Critic(Agent):
         slug, instructions, model, tools = "test-critic", "Be brief.", "usual", [record]
