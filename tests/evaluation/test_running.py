@@ -148,7 +148,7 @@ def test_no_kind_of_tool_has_an_effect(owner, staff, settings, client):
     client.force_login(owner)
     assert client.get(f"/api/v1/runs/{trial.run_id}/").status_code == 404
     client.force_login(staff)
-    for run_id, words in (trial.run_id, "Already paid."), (evaluation.run_id, "trial"):
+    for run_id, words in (trial.run_id, "Already paid."), (evaluation.run_id, "test-desk"):
         assert words in client.get(f"/admin/agents_app/run/{run_id}/change/").text
 
     owner.delete()
