@@ -4,6 +4,7 @@ from . import (  # noqa: F401
     agents,
     approvals,
     conversations,
+    datasets,
     guards,
     inbox,
     incidents,

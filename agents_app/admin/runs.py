@@ -34,6 +34,7 @@ from agents_app.workflows.routines import CallInput
 
 from . import overview, timeline
 from .base import starts_with
+from .case_actions import MakesCases
 from .display import duration, readable, status_badge, with_note
 from .guards import decisions_context
 from .run_actions import RunOperations
@@ -115,7 +116,8 @@ def _cost_of(tree: timeline.Tree | None) -> str:
 
 
 @admin.register(Run)
-class RunAdmin(RunOperations):
+class RunAdmin(MakesCases, RunOperations):
+    actions = (*RunOperations.actions, "make_cases")
     detail_template = "admin/agents_app/run/detail.html"
     change_list_template = "admin/agents_app/run/change_list.html"
     list_display = ("heading", "outcome", "agent", "whose", "created_at", "duration", "tokens")
@@ -178,6 +180,7 @@ class RunAdmin(RunOperations):
         tree = timeline.tree_of(obj)
         return {
             **self.operations_context(request, obj),
+            **self.case_context(request, obj),
             **self.routine_context(request, obj),
             **decisions_context(self, request, run=obj),
             **_sender_context(obj),
