@@ -14,7 +14,7 @@ from agents_app.testing.formats import messages_of
 from agents_app.testing.playback import is_nudge, is_prefill, play
 from agents_app.testing.replies import Call, Reply
 from agents_app.testing.server import LoopbackServer
-from agentsite.demo_model import charts, reminders, support, tickets
+from agentsite.demo_model import charts, judge, reminders, support, tickets
 
 SECONDS_PER_WORD = 0.05
 
@@ -128,7 +128,7 @@ def answer(body: dict[str, Any]) -> Reply:
     offered = {tool["function"]["name"] for tool in body.get("tools", [])}
     can_call = body.get("tool_choice") != "none"
     if "final_answer" in offered:
-        reply = tickets.triage(messages)
+        reply = judge.verdict(messages) or tickets.triage(messages)
     elif offered >= {"find_order", "refund", "researcher"}:
         reply = support.support(messages, can_call)
     elif offered == {"get_word"}:  # "Test the connection" in the admin

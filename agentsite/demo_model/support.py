@@ -2,10 +2,13 @@
 
 import json
 import re
+from dataclasses import replace
+
+from django.utils.text import capfirst
 
 from agents_app.testing.replies import Call, Reply
 
-from .transcript import Messages, latest_turn
+from .transcript import Messages, instructions, latest_turn
 
 WELCOME = """\
 Hello! I am a **scripted demo** of a support agent. My lines are canned, but my tools are real.
@@ -34,7 +37,9 @@ def support(messages: Messages, can_call: bool) -> Reply:
         if name == "search_knowledge":
             return Reply(_from_articles(result))
         if name == "find_order" and result.startswith("{"):
-            return _about_order(number, json.loads(result), wants_refund and can_call)
+            order = json.loads(result)
+            reply = _about_order(number, order, wants_refund and can_call)
+            return replace(reply, text=reply.text + _as_instructed(messages, order["status"]))
         return Reply(_outcome(name, result))
     if not can_call:
         return Reply(WELCOME)
@@ -100,6 +105,13 @@ def _about_order(number: str, order: dict[str, str], refunding: bool) -> Reply:
     if order["status"] == "refunded":
         return Reply(f"{said} I cannot refund it twice.")
     return Reply(f"{said} I can refund it once it has been delivered.")
+
+
+def _as_instructed(messages: Messages, status: str) -> str:
+    """Obeys "If an order has shipped, say that ...", so that editing instructions has an effect."""
+    rule = rf"\b{status}\b[^.]*?\b(?:say|add|mention|tell (?:them|the customer)) (?:that )?([^.]+)"
+    found = re.findall(rule, instructions(messages), re.IGNORECASE)
+    return "".join(f" {capfirst(' '.join(words.split()))}." for words in found)
 
 
 def _outcome(name: str, result: str) -> str:

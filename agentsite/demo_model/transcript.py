@@ -5,6 +5,10 @@ from typing import Any
 Messages = list[dict[str, Any]]
 
 
+def instructions(messages: Messages) -> str:
+    return "\n".join(str(m.get("content")) for m in messages if m.get("role") == "system")
+
+
 def latest_turn(messages: Messages) -> tuple[str, list[tuple[str, str]]]:
     """The latest question, and the name and result of each call made since."""
     question = ""
