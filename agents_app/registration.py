@@ -6,7 +6,7 @@ from django.apps import AppConfig
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.backends.signals import connection_created
 from django.db.migrations.executor import MigrationExecutor
-from django.db.models.signals import post_delete, post_migrate
+from django.db.models.signals import post_delete, post_migrate, pre_delete
 
 from . import checks, clock, tasks
 from .agents import audience, registry, renaming, skills
@@ -123,7 +123,9 @@ def _connect_signals(app: AppConfig) -> None:
     post_migrate.connect(registry.create_rows, sender=app)
     post_migrate.connect(_after_migrate, sender=app)
     post_delete.connect(skills.forget_deleted, sender=Conversation)
-    post_delete.connect(trials.forget_deleted, sender=Trial)
+    # Before, as runs are locked ahead of trials. After too, as one may have started in between.
+    for signal in (pre_delete, post_delete):
+        signal.connect(trials.forget_deleted, sender=Trial)
     access.connect_signals()
     cascades.connect_signals()
     origins.connect_signals()

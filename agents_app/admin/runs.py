@@ -138,6 +138,8 @@ class RunAdmin(MakesCases, RunOperations):
     def heading(self, run: Run) -> str:
         if name := runs.name_of(run):
             return f"{run} ({name})"
+        if run.is_trial:
+            return str(run)
         if run.parent_id and not run.root_id:
             return gettext("%s (item of a batch)") % run
         return gettext("%s (sub-agent)") % run if run.parent_id else str(run)

@@ -21,7 +21,7 @@ from agents_app.engine.kinds import Failure
 from agents_app.engine.lease import Lease
 from agents_app.engine.run_data import RunState
 from agents_app.errors import AgentsError
-from agents_app.models import Conversation, Message, Run, Status, Trial
+from agents_app.models import CaseCopy, Conversation, Message, Run, Status, Trial
 from agents_app.models.runs import TRIAL
 from agents_app.sender import Sender
 from agents_app.turns import structured_output
@@ -191,7 +191,7 @@ def forget_deleted(instance: Trial, origin: Any, **kwargs: Any) -> None:
     """Its conversation holds a copy of the case. A user's goes at once, and others by the sweep."""
     home = Conversation.with_deleted.filter(pk=instance.pk)
     started_from = origin.model if isinstance(origin, QuerySet) else type(origin)
-    if issubclass(started_from, get_user_model()):
+    if issubclass(started_from, (get_user_model(), CaseCopy)):
         home.delete()
     else:
         home.filter(deleted_at=None).update(deleted_at=clock.now())

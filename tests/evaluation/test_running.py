@@ -6,14 +6,14 @@ from decimal import Decimal
 import pytest
 from django.db.models import Sum
 
-from agents_app import Agent, AgentTool, ToolContext, TurnRefused, models, schedule, tool
-from agents_app.agents import registry
+from agents_app import Agent, AgentTool, ToolContext, TurnRefused, clock, models, schedule, tool
+from agents_app.agents import registry, versions
 from agents_app.engine import kinds
 from agents_app.errors import AgentsError
 from agents_app.llm import Usage
 from agents_app.memory.store import Store
 from agents_app.models import AgentRecord, Case, Dataset, Run
-from agents_app.services import conversations, evaluations, posting
+from agents_app.services import conversations, deletion, evaluations, posting
 from agents_app.services.evaluations import Candidate
 from agents_app.signals import event
 from agents_app.testing import Call, Fail, Reply, ScriptedModel, run_until_idle
@@ -21,6 +21,7 @@ from agents_app.toolsets import hand_over, scheduling_tools
 from tests.admin.tenancy import use_tenants
 from tests.shop.agents import Clerk, record, refund
 from tests.shop.models import Effect
+from tests.skills.support import kit
 
 pytestmark = pytest.mark.django_db
 
@@ -185,6 +186,47 @@ def test_candidates_are_repeated_and_share_one_judge():
         ({"by": "other"}, "", [], None, [(True, True)]),
         *[(None, "No.", [], 0, [])] * 2,
     ]
+
+
+@pytest.mark.full
+def test_skills_are_read_but_scripts_and_remote_tools_never_run():
+    class Handy(Agent):
+        slug, skill_scripts, tools, script_tools = "test-handy", True, [record], ["record"]
+        skills = [kit({"notes.md": "Be kind.", "scripts/go.py": "print(1)"})]
+
+    calls = [
+        Call("read_skill_resource", skill="kit", path="notes.md"),
+        Call("run_skill_script", skill="kit", path="scripts/go.py"),
+        Call("tool_bank_pay"),
+    ]
+    pay = {"name": "pay", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
+    with ScriptedModel(Call("activate_skill", name="kit"), calls, "Done.") as model:
+        known = {"state": "ready", "checked_at": clock.now(), "catalogue": {"tools": [pay]}}
+        bank = models.McpServer.objects.create(server_id="bank", url=model.base_url, **known)
+        bank.links.create(agent=row(Handy), tools=["*"])
+        trial = evaluate(Handy, [Case(input="Go.")]).trials.get()
+    assert [call["source"] for call in trial.calls] == ["live", "live", "unrecorded", "unrecorded"]
+    assert "Be kind." in str(trial.calls[1]["result"])
+
+
+@pytest.mark.full
+def test_a_trial_runs_its_own_version_and_summarises_its_own_history():
+    agent = AgentRecord.objects.create(slug="plain", instructions="Old.", compact_after=1500)
+    old = versions.current(agent)
+    agent.instructions = "New."
+    agent.save()
+    history = [text(role, "word " * 400) for _ in range(6) for role in ("user", "assistant")]
+    with ScriptedModel(respond=lambda body: body["messages"][0]["content"][:4]):
+        evaluation = evaluate(
+            agent, [Case(input="Hi", history=history)], candidates=[Candidate(old), Candidate()]
+        )
+    assert [trial.answer for trial in evaluation.trials.all()] == ["Old.", "New."]
+    assert models.Compaction.objects.count() == 2
+
+    evaluation.delete()
+    while deletion.carry_on():
+        pass
+    assert not models.Message.objects.exists()
 
 
 class TestLimits:
