@@ -62,6 +62,7 @@ class Settings:
     VISITOR_MESSAGE_CHARS: int = 4000
     VISITOR_RETENTION: float = 14 * 24 * 3600
     VISITOR_HAND_OVER_RETENTION: float = 90 * 24 * 3600
+    VISITOR_FEEDBACK_RETENTION: float = 365 * 24 * 3600
 
     # Attached files
     FILE_STORAGE: str = ""
@@ -79,6 +80,7 @@ class Settings:
     # Retention
     CONVERSATION_RETENTION: float = 0
     RUN_RETENTION: float = 90 * 24 * 3600
+    FEEDBACK_RETENTION: float = 0
 
     # Schedules, fibers and workflows
     SCHEDULE_RETRIES: int = 3
@@ -144,6 +146,9 @@ class Settings:
 
     # The chat page
     SOCKET_URL: str = ""
+
+    # The admin
+    ADMIN_GROUPS: bool = True
 
     # Limits on what clients send
     MAX_MESSAGE_CHARS: int = 200_000

@@ -101,6 +101,7 @@ def _register_sweep() -> None:
     sweep.add_housekeeping(deliveries.prune, every=60)
     sweep.add_housekeeping(sweep.expire_logs)
     sweep.add_housekeeping(sweep.prune_incidents)
+    sweep.add_housekeeping(retention.expire_feedback, every=60)
     sweep.add_housekeeping(retention.expire_runs)
     sweep.add_housekeeping(retention.expire_conversations)
     sweep.add_housekeeping(retention.expire_unused)

@@ -5,6 +5,7 @@ from . import (  # noqa: F401
     approvals,
     conversations,
     datasets,
+    feedback,
     guards,
     inbox,
     incidents,

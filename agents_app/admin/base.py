@@ -35,7 +35,7 @@ from agents_app.models.tenancy import tenant_path
 from skills_app.admin_guards import scopes
 from skills_app.admin_guards.admin import GuardedAdmin
 
-from . import tenants
+from . import index, tenants
 from .display import status_badge
 
 if TYPE_CHECKING:
@@ -93,6 +93,10 @@ class BaseAdmin(GuardedAdmin):
 
     class Media:
         css = {"all": ["agents_app/admin/admin.css"]}
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        index.install(self.admin_site)
 
     @property
     def shows_tenants(self) -> bool:

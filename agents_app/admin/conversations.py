@@ -18,6 +18,7 @@ from agents_app.services import attachments, conversations, inbox
 from . import transcript
 from .base import RecordAdmin
 from .deletion import Summary, count_history, describe
+from .feedback import RatingFilter
 from .guards import decisions_context
 
 
@@ -25,8 +26,8 @@ from .guards import decisions_context
 class ConversationAdmin(RecordAdmin):
     detail_template = "admin/agents_app/conversation/detail.html"
     list_display = ("__str__", "agent", "whose", "active_at", "created_at")
-    list_filter = ("agent", "created_at", "active_at")
-    lookups = (*list_filter, "owner")
+    list_filter = ("agent", RatingFilter, "created_at", "active_at")
+    lookups = ("agent", "created_at", "active_at", "rating", "owner")
     sortable_by = ("active_at", "created_at")
     search_help_text = _(
         "A username or an email, words of a title or a message, or an exact name or id."

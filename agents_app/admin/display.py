@@ -14,7 +14,7 @@ from django.utils.safestring import SafeString
 from django.utils.translation import gettext as _
 
 from agents_app import clock
-from agents_app.models import Approval, Schedule
+from agents_app.models import Approval, Feedback, Schedule
 from agents_app.schedules import timing
 
 MAX_VALUE_CHARS = 20_000
@@ -26,6 +26,10 @@ def badge(state: str, label: Any) -> SafeString:
 
 def status_badge(row: Any) -> SafeString:
     return badge(row.status, row.get_status_display())
+
+
+def rating_badge(row: Feedback) -> SafeString:
+    return badge("completed" if row.score > 0 else "failed", row.get_score_display())
 
 
 def with_note(shown: str, note: Any) -> str:

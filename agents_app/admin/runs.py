@@ -36,6 +36,7 @@ from . import overview, timeline
 from .base import starts_with
 from .case_actions import MakesCases
 from .display import duration, readable, status_badge, with_note
+from .feedback import RatingFilter
 from .guards import decisions_context
 from .run_actions import RunOperations
 from .service_forms import EventForm, StartWorkflowForm, form_page
@@ -121,9 +122,10 @@ class RunAdmin(MakesCases, RunOperations):
     detail_template = "admin/agents_app/run/detail.html"
     change_list_template = "admin/agents_app/run/change_list.html"
     list_display = ("heading", "outcome", "agent", "whose", "created_at", "duration", "tokens")
-    list_filter = ("status", KindFilter, "agent", "created_at")
+    list_filter = ("status", KindFilter, "agent", RatingFilter, "created_at")
     lookups = (
         "status",
+        "rating",
         "kind",
         "agent",
         "created_at",

@@ -47,6 +47,7 @@ class Entry:
     """History that an API's caller wrote, whatever its role."""
     person: str = ""
     staff: Any = None
+    rating: Any = None
     """The account that posted it, or until the page is whole, its key."""
 
 
@@ -74,7 +75,7 @@ def page_of(conversation: Conversation, before: int | None = None) -> Page:
     own_turns = Run.objects.in_line(conversation).defer("checkpoint", "output")
     # One that ended unstarted because a person had the conversation has nothing to show.
     own_turns = own_turns.exclude(status=Status.COMPLETED, started_at=None)
-    latest = own_turns.filter(**below).order_by("-position")
+    latest = own_turns.filter(**below).select_related("feedback").order_by("-position")
     outline = list(stored.values_list("position", flat=True)[: PAGE_SIZE + 1])
     fitting = stored[: stored.fitting(conf.SNAPSHOT_BYTES, PAGE_SIZE)]
     messages = {message.position: message for message in fitting}
@@ -117,6 +118,7 @@ def _entry(message: Message | None, run: Run | None) -> Entry:
     else:
         assert run
         entry = Entry(Message.Role.ASSISTANT, run.ended_at or run.created_at, run.id, [])
+    entry.rating = getattr(run, "feedback", None)
     if run and run.status != Status.COMPLETED:
         entry.status, entry.error = status_badge(run), run.error
         entry.banner = incidents.banner_of(run)

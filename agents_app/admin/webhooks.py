@@ -33,7 +33,7 @@ def _last_rotation(endpoint: WebhookEndpoint) -> str:
     return endpoint.rotated_at.isoformat() if endpoint.rotated_at else "never"
 
 
-EVENTS = ("on_ending", "on_approval", "on_hand_over")
+EVENTS = ("on_ending", "on_approval", "on_hand_over", "on_feedback")
 
 
 def _gone_at(endpoint: WebhookEndpoint) -> datetime | None:

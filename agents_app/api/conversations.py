@@ -19,7 +19,7 @@ from agents_app.errors import NotFound
 from agents_app.files.downloads import untrusted
 from agents_app.models import Compaction, Conversation, Message
 from agents_app.models.conversations import MessageQuerySet
-from agents_app.services import conversations, export, inbox, skills, turns, validation
+from agents_app.services import conversations, export, feedback, inbox, skills, turns, validation
 from agents_app.services.attachments import parts_for
 from agents_app.services.conversations import Match, Search
 from agents_app.turns import posts
@@ -129,7 +129,11 @@ def show_messages(view: ViewSet, messages: MessageQuerySet) -> Response:
     assert isinstance(view.paginator, Pagination)
     view.paginator.shorten(count)
     shape = with_html if query["html"] else Message.as_wire
-    return view.get_paginated_response([shape(message) for message in page[:count]])
+    shown = [
+        shape(message) | feedback.shown_with(message, unrated=query["html"])
+        for message in feedback.with_ratings(page)[:count]
+    ]
+    return view.get_paginated_response(shown)
 
 
 class Conversations(ViewSet):

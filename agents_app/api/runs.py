@@ -11,15 +11,24 @@ from rest_framework.response import Response
 
 from agents_app.auth import access
 from agents_app.conf import conf
-from agents_app.errors import InvalidInput
-from agents_app.models import Run
+from agents_app.errors import InvalidInput, NotFound
+from agents_app.models import Feedback, Run
+from agents_app.services import feedback as ratings
 from agents_app.services import incidents, runs, turns
 from agents_app.turns import structured_output
 
 from .base import ViewSet, validated
 from .openapi import ID, IDEMPOTENCY_KEY, documented
 from .senders import sender_of
-from .serializers import NewRunSerializer, RunQuery, RunSerializer, Shape, WaitQuery
+from .serializers import (
+    FeedbackSerializer,
+    NewFeedbackSerializer,
+    NewRunSerializer,
+    RunQuery,
+    RunSerializer,
+    Shape,
+    WaitQuery,
+)
 from .sse import AccessCheck, chunk_events, event_stream
 from .waiting import HeldResponse, able_to_wait
 
@@ -106,6 +115,33 @@ class Runs(RunViewSet):
         """Go on from where a failed turn stopped, as a new run. Calls that ran are kept."""
         failed, seconds = self.get_object(), self.seconds_to_wait()
         return HeldResponse(incidents.retry(failed), seconds, present, status=202)
+
+    @documented(parameters=[ID], responses=FeedbackSerializer)
+    @action(detail=True)
+    def feedback(self, request: Request, id: str) -> Response:
+        """Your rating of its answer: 404 if you have given none."""
+        if (rating := Feedback.objects.filter(run=self.get_object()).first()) is None:
+            raise NotFound(_("This run has not been rated."))
+        return Response(FeedbackSerializer(rating).data)
+
+    @documented(
+        parameters=[ID],
+        request=NewFeedbackSerializer,
+        responses={200: FeedbackSerializer, 201: FeedbackSerializer},
+    )
+    @feedback.mapping.post
+    def rate(self, request: Request, id: str) -> Response:
+        """Rate its answer: 201 the first time, and 200 when this replaces a rating."""
+        run, body = self.get_object(), validated(NewFeedbackSerializer, request.data)
+        rating, created = ratings.rate(run, body["score"], body["comment"] or "")
+        return Response(FeedbackSerializer(rating).data, 201 if created else 200)
+
+    @documented(parameters=[ID], responses={204: None})
+    @feedback.mapping.delete
+    def withdraw_rating(self, request: Request, id: str) -> Response:
+        """Take your rating back."""
+        ratings.withdraw(self.get_object())
+        return Response(status=204)
 
     @documented(parameters=[ID, LAST_EVENT_ID], responses={(200, "text/event-stream"): str})
     @action(detail=True)

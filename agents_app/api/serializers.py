@@ -168,11 +168,31 @@ class AgentFilter(serializers.CharField):
         return current_slug(super().to_internal_value(data))
 
 
+@extend_schema_field({"type": "integer", "enum": [1, -1]})
+class Score(Json):
+    """Left for the service to check."""
+
+
+class NewFeedbackSerializer(Shape):
+    score = Score(help_text=_("1 for a good answer, or -1 for a bad one."))
+    comment = Text(default="", allow_null=True)
+
+
+class FeedbackSerializer(Shape):
+    run = serializers.UUIDField(source="run_id")
+    score = serializers.IntegerField()
+    comment = serializers.CharField(allow_blank=True)
+    rated_at = moment()
+
+
 class MessageSerializer(Shape):
     id = serializers.CharField()
     role = serializers.ChoiceField(Message.Role.values)
     parts = serializers.ListField(child=serializers.DictField())
     metadata = serializers.DictField(required=False)
+    feedback = serializers.DictField(
+        required=False, help_text=_("The `score` and `comment` of a rated answer.")
+    )
 
 
 class NewMessageSerializer(Shape):

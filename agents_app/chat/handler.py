@@ -17,6 +17,7 @@ from agents_app.services import (
     approvals,
     attachments,
     conversations,
+    feedback,
     reconciliation,
     runs,
     state,
@@ -144,6 +145,14 @@ def clear(conversation: Conversation, user: Any, frame: Frame) -> Any:
     return conversations.clear(conversation)
 
 
+def rate(conversation: Conversation, user: Any, frame: Frame, sender: Sender) -> None:
+    run = feedback.run_behind(conversation, identifier(frame.get("messageId"), "messageId"))
+    if (score := frame.get("score", 0)) is None:
+        feedback.withdraw(run)
+    else:
+        feedback.rate(run, score, frame.get("comment", ""), sender=sender)
+
+
 def write_state(conversation: Conversation, user: Any, frame: Frame, sender: Sender) -> Any:
     return state.write(conversation, user, frame.get("state"), sender)
 
@@ -196,6 +205,8 @@ class Handler:
                 self._viewer.cleared_at = await self._act(clear, frame)
             case "cf_agent_state":
                 await self._write_state(frame)
+            case "agents_feedback":
+                await self._act(partial(rate, sender=self._sender), frame)
             case "rpc":
                 self._calls.start(frame)
             case "agents_ping":

@@ -19,6 +19,7 @@ from agents_app.db.connections import in_thread
 from agents_app.models import Message, Run, ToolCall
 from agents_app.models.runs import UNFINISHED
 from agents_app.services.conversations import messages_of
+from agents_app.services.feedback import shown_with, with_ratings
 from agents_app.turns import streams
 from agents_app.turns.data import TurnInput
 from agents_app.turns.submission import QUEUE
@@ -32,7 +33,7 @@ Wire = dict[str, Any]
 
 class _Digest(NamedTuple):
     id: str
-    metadata: bytes
+    details: bytes
     parts: list[bytes]
 
 
@@ -46,7 +47,7 @@ class HeldMessages:
     def changes(self, messages: list[Wire]) -> list[Wire]:
         """The end of ``messages``, from the last place at which the page can join it on."""
         new = [
-            _Digest(each["id"], _hash(each.get("metadata")), [*map(_hash, each["parts"])])
+            _Digest(each["id"], _hash({**each, "parts": None}), [*map(_hash, each["parts"])])
             for each in messages
         ]
         old, self._held = self._held, new
@@ -192,7 +193,9 @@ class PageWriter(SocketWriter):
             .only("request_id", "position", "input")
         )
         latest, older = self._latest(without, turns)
-        messages = self._held.changes([message.as_wire() for message in reversed(latest)])
+        messages = self._held.changes(
+            [each.as_wire() | shown_with(each, unrated=True) for each in reversed(latest)]
+        )
         _add_html(messages)
         frame = {
             "type": "cf_agent_chat_messages",
@@ -214,7 +217,9 @@ class PageWriter(SocketWriter):
     def _latest(self, without: set[str], turns: list[Run]) -> tuple[list[Message], bool]:
         """The messages to show, newest first, and whether there are earlier ones."""
         stored = messages_of(self.conversation_id).exclude(uid__in=without).order_by("-position")
-        latest = list(stored[: stored.fitting(conf.SNAPSHOT_BYTES, PAGE_SIZE + len(turns))])
+        count = stored.fitting(conf.SNAPSHOT_BYTES, PAGE_SIZE + len(turns))
+        stored = with_ratings(stored)
+        latest = list(stored[:count])
         if not latest:
             return [], False
         earlier = stored.filter(position__lt=latest[-1].position)

@@ -28,6 +28,7 @@ FRAME_FIELDS = {
     "cf_agent_use_chat_request": {"id", "init"},
     "cf_agent_chat_messages": {"messages"},
     "cf_agent_state": {"state"},
+    "agents_feedback": {"messageId", "score", "comment"},
     "cf_agent_tool_approval": {
         *("toolCallId", "approvalId", "approved", "reason", "answers", "autoContinue")
     },

@@ -25,6 +25,7 @@ from agents_app.models import Memory, Visitor
 from agents_app.services import signed_context
 from agents_app.services.approvals import MAX_REASON_CHARS
 from agents_app.services.conversations import MAX_TITLE_CHARS, draft
+from agents_app.services.feedback import MAX_COMMENT_CHARS
 from agents_app.services.validation import checked_tenant
 
 # What the browser's file dialog offers. Text may have any name, so it lifts the filter.
@@ -93,6 +94,7 @@ def widget_context(
         "demo": conf.DEMO,
         "max_title_chars": MAX_TITLE_CHARS,
         "max_reason_chars": MAX_REASON_CHARS,
+        "max_comment_chars": MAX_COMMENT_CHARS,
         "config": {
             "agents": agents,
             "ownModels": [a.slug for a in offered if conf.DEMO and _has_own_model(a)],

@@ -198,6 +198,7 @@ def prune_incidents() -> bool:
         closing = Incident.objects.filter(pk__in=incident_ids)
         closing.update(closed_at=now, reason="abandoned", outcome=Outcome.SKIPPED)
     old = Incident.objects.filter(closed_at__lt=now - timedelta(seconds=conf.INCIDENT_RETENTION))
+    old = old.filter(run__feedback=None)  # They may explain a rating.
     if incident_ids := list(old.values_list("id", flat=True)[:BATCH]):
         Incident.objects.filter(pk__in=incident_ids).delete()
     return len(incident_ids) == BATCH

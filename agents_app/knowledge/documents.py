@@ -15,8 +15,9 @@ from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
 from agents_app.cleaning import clean_text, to_json
-from agents_app.engine import origin, transitions
+from agents_app.engine import transitions
 from agents_app.engine.changes import locked
+from agents_app.engine.origin import refuse_in_trial
 from agents_app.errors import InvalidInput, NotFound, TooLarge
 from agents_app.models import Collection, Document, Run
 
@@ -72,7 +73,7 @@ def put(
     collection: Collection, key: str, data: bytes, origin: str, title: str = "", url: str = ""
 ) -> bool:
     """Add a document, or replace the one with this key. Returns False if that is unchanged."""
-    origin.refuse_in_trial()
+    refuse_in_trial()
     key = clean_text(key)
     check_size(key, len(data))
     if len(key) > MAX_KEY_CHARS:
@@ -93,7 +94,7 @@ def put(
 
 def remove(rows: QuerySet[Document]) -> None:
     """Locked first, so that no run adds passages to a document that is being deleted."""
-    origin.refuse_in_trial()
+    refuse_in_trial()
     with transaction.atomic():
         plain = Document.objects.filter(pk__in=rows.values("pk")).only("pk")
         if list(locked(plain.order_by("pk"))):

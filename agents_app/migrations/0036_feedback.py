@@ -15,6 +15,32 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.AddField(
+            model_name="webhookendpoint",
+            name="on_feedback",
+            field=models.BooleanField(
+                db_default=False, default=True, verbose_name="when an answer is rated"
+            ),
+        ),
+        migrations.AlterField(
+            model_name="webhookdelivery",
+            name="event",
+            field=models.CharField(
+                choices=[
+                    ("run.completed", "run.completed"),
+                    ("run.failed", "run.failed"),
+                    ("run.cancelled", "run.cancelled"),
+                    ("approval.pending", "approval.pending"),
+                    ("hand_over.started", "hand_over.started"),
+                    ("hand_over.message", "hand_over.message"),
+                    ("hand_over.ended", "hand_over.ended"),
+                    ("feedback.given", "feedback.given"),
+                    ("feedback.withdrawn", "feedback.withdrawn"),
+                ],
+                max_length=32,
+                verbose_name="event",
+            ),
+        ),
         migrations.CreateModel(
             name="Feedback",
             fields=[

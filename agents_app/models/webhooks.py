@@ -59,6 +59,7 @@ class WebhookEndpoint(models.Model):
     on_hand_over = models.BooleanField(
         _("when a conversation is handed over"), default=True, db_default=False
     )
+    on_feedback = models.BooleanField(_("when an answer is rated"), default=True, db_default=False)
     enabled = models.BooleanField(_("enabled"), default=True)
     # Set when its URL was chosen by staff who are not trusted with the site's own network.
     public_only = models.BooleanField(
@@ -105,6 +106,8 @@ class WebhookDelivery(models.Model):
         HAND_OVER_STARTED = "hand_over.started", "hand_over.started"
         HAND_OVER_MESSAGE = "hand_over.message", "hand_over.message"
         HAND_OVER_ENDED = "hand_over.ended", "hand_over.ended"
+        FEEDBACK_GIVEN = "feedback.given", "feedback.given"
+        FEEDBACK_WITHDRAWN = "feedback.withdrawn", "feedback.withdrawn"
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     # Unconstrained, so that a deletion at the same moment cannot roll back a run's ending.

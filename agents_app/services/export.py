@@ -20,6 +20,7 @@ from agents_app.turns.state import store
 from agents_app.turns.transcript import Part
 
 from .conversations import messages_of
+from .feedback import shown_with, with_ratings
 from .memories import as_document
 
 PAGE_SIZE = 200
@@ -43,7 +44,10 @@ def as_json(conversation: Conversation, site_url: str) -> Iterator[str]:
     files: dict[str, Any] = {}
     separator = "\n"
     for page in _pages(conversation):
-        rows = ({**m.as_wire(), "created_at": m.created_at.isoformat()} for m in page)
+        rows = (
+            {**m.as_wire(), "created_at": m.created_at.isoformat(), **shown_with(m, unrated=False)}
+            for m in page
+        )
         yield separator + ",\n".join(map(to_json, rows))
         separator = ",\n"
         for part in (file for m in page for each in m.parts for file in _files_of(each)):
@@ -76,6 +80,9 @@ def as_markdown(conversation: Conversation, site_url: str) -> Iterator[str]:
             blocks += filter(None, (_block(part, site_url) for part in message.parts))
             if note := _ending(message.metadata or {}):
                 blocks.append(f"*{_literal(note)}*")
+            if rating := shown_with(message, unrated=False).get("feedback"):
+                verdict = _("Rated good.") if rating["score"] > 0 else _("Rated bad.")
+                blocks.append(f"*{verdict}* {_literal(rating['comment'])}".rstrip())
         yield "\n\n".join(blocks) + "\n\n"
     if current := store.current(conversation):
         yield f"## {_('State')}\n\n{_fenced(current)}\n"
@@ -91,7 +98,7 @@ def _files_of(part: Part) -> list[Part]:
 def _pages(conversation: Conversation) -> Iterator[list[Message]]:
     """No cursor stays open between pages, so each may be read in a different thread."""
     rest = messages = messages_of(conversation.id).order_by("position")
-    while page := list(rest[: rest.fitting(conf.SNAPSHOT_BYTES, PAGE_SIZE)]):
+    while page := list(with_ratings(rest)[: rest.fitting(conf.SNAPSHOT_BYTES, PAGE_SIZE)]):
         yield page
         rest = messages.filter(position__gt=page[-1].position)
 

@@ -9,7 +9,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from agents_app import clock
 from agents_app.conf import conf
 from agents_app.engine.changes import lock_free
-from agents_app.models import Attachment, Conversation, GuardDecision, Run, Schedule
+from agents_app.models import Attachment, Conversation, Feedback, GuardDecision, Run, Schedule
 from agents_app.models.conversations import NEXT_REVISION, UNUSED
 from agents_app.models.visitors import OF_A_VISITOR
 from agents_app.webhooks.deliveries import WEBHOOK
@@ -41,6 +41,7 @@ def _expire_idle(conversations: QuerySet[Conversation], seconds: float) -> bool:
         return False
     idle = conversations.filter(
         ~Exists(Run.objects.unfinished().filter(conversation=OuterRef("pk"))),
+        ~Exists(Feedback.objects.filter(run__conversation=OuterRef("pk"))),
         ~Exists(Schedule.objects.filter(conversation=OuterRef("pk"), status__in=STANDING)),
         Q(active_at__lt=_ago(seconds))
         # A visitor may have left only some state.
@@ -80,6 +81,7 @@ def expire_runs() -> bool:
     recent = Q(ended_at=None) | Q(ended_at__gte=cutoff)
     old = Run.objects.filter(
         ~Exists(Run.objects.filter(recent, root=OuterRef("pk"))),
+        ~Exists(Feedback.objects.filter(run=OuterRef("pk"))),
         ~Exists(Schedule.objects.filter(last_run=OuterRef("pk"), status__in=STANDING)),
         ~Q(kind=WEBHOOK),  # these go with their deliveries
         created_at__lt=cutoff,  # implied, but it has an index
@@ -95,6 +97,21 @@ def expire_runs() -> bool:
         deletion.mark(_one_offs_of(going))
         deletion.erase(going)
     return more or len(found) == BATCH
+
+
+def expire_feedback() -> bool:
+    """A rating holds its run and its conversation. Anyone can be a visitor, so theirs go sooner."""
+    more = False
+    for whose, seconds in (
+        (Q(), conf.FEEDBACK_RETENTION),
+        (Q(run__visitor__gt=""), conf.VISITOR_FEEDBACK_RETENTION),
+    ):
+        old = Feedback.objects.filter(whose, rated_at__lt=_ago(seconds))
+        if seconds and (found := _oldest(old, "rated_at")):
+            with transaction.atomic():
+                deletion.erase(_claim(old, found))
+            more = more or len(found) == BATCH
+    return more
 
 
 def _one_offs_of(tops: QuerySet[Run]) -> QuerySet[Conversation]:

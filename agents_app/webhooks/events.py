@@ -15,7 +15,14 @@ from agents_app.cleaning import to_json
 from agents_app.conf import conf
 from agents_app.db import sql
 from agents_app.db.connections import is_outage
-from agents_app.models import Approval, Conversation, Run, WebhookDelivery, WebhookEndpoint
+from agents_app.models import (
+    Approval,
+    Conversation,
+    Feedback,
+    Run,
+    WebhookDelivery,
+    WebhookEndpoint,
+)
 from agents_app.turns.ending_hooks import HOOK
 from agents_app.turns.finish_reasons import finish_reason_of
 
@@ -90,6 +97,14 @@ def run_ended(run: Run) -> None:
 def approval_requested(run: Run, approval: Approval) -> None:
     event = WebhookDelivery.Event.APPROVAL
     _announce(run, "on_approval", event, lambda: of_approval(run, approval))
+
+
+def rated(run: Run, rating: Feedback | None) -> None:
+    """With None, the rating has been taken back."""
+    said = {"score": rating.score, "comment": rating.comment} if rating else {}
+    kinds = WebhookDelivery.Event
+    event = kinds.FEEDBACK_GIVEN if rating else kinds.FEEDBACK_WITHDRAWN
+    _announce(run, "on_feedback", event, lambda: {"run": str(run.id), **_origin(run), **said})
 
 
 def _announce(run: Run, wanted: str, event: str, data: Callable[[], dict[str, Any]]) -> None:

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from agents_app.chat.handler import Handler
 from agents_app.db.connections import in_thread
-from agents_app.models import ApiToken, Approval, Conversation, Message, Run, ToolCall
+from agents_app.models import ApiToken, Approval, Conversation, Feedback, Message, Run, ToolCall
 from agents_app.services import turns
 from agents_app.testing import Call, ScriptedModel, run_until_idle
 from tests.auth.conftest import LOSSES, OTHERS, STRANGERS, socket
@@ -43,6 +43,7 @@ def frames(owner, tenant, members):
             "approved": True,
         },
         "cf_agent_chat_request_cancel": {"id": run.request_id},
+        "agents_feedback": {"messageId": str(run.id), "score": -1},
         "cf_agent_chat_messages": {"messages": said},
         "cf_agent_use_chat_request": {"id": "2", "init": {"body": json.dumps({"messages": said})}},
         "cf_agent_chat_clear": {},
@@ -58,6 +59,7 @@ def stored(owner):
             Run.objects.filter(owner=owner),
             ToolCall.objects.all(),
             Approval.objects.all(),
+            Feedback.objects.all(),
         )
     ]
 

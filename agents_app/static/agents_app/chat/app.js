@@ -59,6 +59,7 @@ export class App {
       regenerate: () => this.#regenerate(),
       cancel: (turn) => this.#cancel(turn),
       decide: (...decision) => this.#decide(...decision),
+      rate: (...rating) => this.#rate(...rating),
       decision: (toolCallId) => this.session.transcript.decisions.get(toolCallId),
       child: (toolCallId) => this.session.transcript.children.ofCall(toolCallId),
       filesUrl: () => this.#filesUrl(),
@@ -263,6 +264,11 @@ export class App {
     const { session, ui } = this;
     if (session.decide(toolCallId, ...decision)) ui.announce(ui.text("approval:sending"));
     else ui.notify(ui.text("reload", { reason: ui.text("closed") }));
+    this.#render();
+  }
+
+  async #rate(messageId, score, comment) {
+    if (!(await this.session.rate(messageId, score, comment))) throw new Error(this.ui.text("unreachable"));
     this.#render();
   }
 

@@ -1,5 +1,6 @@
 import { attachmentList } from "./attachments.js";
 import { setChildren, setText } from "./dom.js";
+import { feedbackView } from "./feedback.js";
 import { handOverView, isByPerson, personView } from "./hand-over.js";
 import { textOf } from "./partial-answer.js";
 import { partList } from "./parts.js";
@@ -10,7 +11,8 @@ export class MessageList {
   #rows = [];
 
   /**
-   * The actions are regenerate(), cancel(turn) and decide(toolCallId, approved, reason, answers),
+   * The actions are regenerate(), cancel(turn), decide(toolCallId, approved, reason, answers) and
+   * rate(messageId, score, comment),
    * and the look-ups decision(toolCallId), child(toolCallId), surfaced(part), filesUrl(),
    * locate(url) and summary(id).
    */
@@ -82,6 +84,7 @@ function questionView(ui, actions) {
 function answerView(ui, actions) {
   const view = ui.piece("assistant");
   const parts = partList(ui, actions, view.parts);
+  const feedback = feedbackView(ui, actions, view);
   let shown;
   let shownRevision;
   view.retry.onclick = view.regenerate.onclick = () => actions.regenerate();
@@ -101,9 +104,11 @@ function answerView(ui, actions) {
     if (failure) error = restored && !failed ? ui.text("notReplaced", { failure }) : failure;
     view.failure.hidden = !error;
     setText(view.error, error);
-    view.retry.hidden = view.regenerate.hidden = !repeatable;
-    view.actions.hidden = live || failed || Boolean(error && !message.parts.length);
-    view.copy.hidden = !message.parts.some((part) => part.type === "text");
+    view.retry.hidden = !repeatable;
+    view.regenerate.hidden = !repeatable || failed;
+    view.actions.hidden = live || (failed && !message.feedback) || Boolean(error && !message.parts.length);
+    feedback.update(message);
+    view.copy.hidden = failed || !message.parts.some((part) => part.type === "text");
     view.note.hidden = !note;
     setText(view.note, note && ui.text(note));
   }

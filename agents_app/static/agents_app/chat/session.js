@@ -85,6 +85,14 @@ export class Session {
     return Boolean(receipt);
   }
 
+  /** Resolves and rejects as clear() does. A null score takes the rating back. */
+  async rate(messageId, score, comment) {
+    const receipt = await this.deliveries.once({ type: "agents_feedback", messageId, score, comment });
+    if (receipt?.error) throw new Error(receipt.error);
+    if (receipt) this.transcript.noteRating(messageId, { score, comment });
+    return Boolean(receipt);
+  }
+
   setState(state) {
     if (!this.socket.isOpen || !this.transcript.loaded) throw new Error("The chat is not connected.");
     this.deliveries.once({ type: "cf_agent_state", state }).then((receipt) => {

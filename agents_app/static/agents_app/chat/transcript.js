@@ -88,6 +88,10 @@ export class Transcript {
     this.revision++;
   }
 
+  noteRating(id, feedback) {
+    this.messages = this.messages.map((old) => (old.id === id ? { ...old, feedback } : old));
+  }
+
   clear() {
     this.turns = this.turns.filter((turn) => turn.unconfirmed);
     Object.assign(this, { messages: [], hasOlder: false, failure: "", children: new Children() });
