@@ -45,6 +45,8 @@ class EvaluationState(RunState):
 
 
 class EvaluationKind(Kind):
+    event_prefix = "evaluation"
+
     def execute(self, lease: Lease) -> None:
         while lease.run.status == Status.RUNNING:
             for trial in _ended(lease.run):

@@ -86,7 +86,7 @@ def judge_id(trial: Trial) -> UUID:
 
 def start_answer(parent: Run, trial: Trial, payer: str) -> None:
     case, candidate = trial.case, trial.evaluation.candidates[trial.candidate]
-    said = [*case.history, {"role": Message.Role.USER, "parts": _parts(case.input)}]
+    said: list[Any] = [*case.history, {"role": Message.Role.USER, "parts": _parts(case.input)}]
     home = Conversation.objects.create(
         id=trial.id,
         name=ONE_OFF + trial.id.hex,

@@ -56,7 +56,7 @@ def _place_of(call: ToolCall, run: Run) -> int | None:
 def _settle(change: Change, call: ToolCall, place: int | None) -> None:
     """``after_tool`` is not asked: a recording holds what it has already passed."""
     found = {"error": NOT_RECORDED} if place is None else TrialInput.of(change.run).recorded[place]
-    result = found.get("result")
+    result: Any = found.get("result")
     if found.get("denied"):
         first = states.deny(change, call)
     elif found.get("error"):
