@@ -38,14 +38,14 @@ class Recall:
         self.reload()
 
     def reload(self) -> None:
-        self._memories = list(self._store.rows)
-        self._keys = {memory.pk: key_of(memory.text) for memory in self._memories}
+        self.memories = list(self._store.rows)
+        self._keys = {memory.pk: key_of(memory.text) for memory in self.memories}
 
     def notes(self, start: datetime, asked: Mapping[int, datetime]) -> Notes:
         """For a history that began at ``start``, given when each of its questions was asked."""
         # The history shows those that it has saved itself, as tool calls.
         own = self._store.history_id
-        rest = [m for m in self._memories if m.saved_in != own or m.created_at < start]
+        rest = [m for m in self.memories if m.saved_in != own or m.created_at < start]
         older = [memory for memory in rest if memory.created_at <= start]
         notes = Notes(_note(older, int(OPENING_SHARE * self._budget)), {})
         left, since = self._budget - estimate(notes.opening), start

@@ -21,6 +21,7 @@ from agents_app.errors import AgentsError, InvalidInput, NotFound
 from agents_app.models import Compaction, Conversation, Message
 from agents_app.sender import Sender
 from agents_app.turns import posts, submission
+from agents_app.turns.requests import sources
 
 from .input_guard import check_transcript
 from .validation import FilePart, UserMessage
@@ -94,8 +95,10 @@ def upsert(conversation: Conversation, messages: Any, sender: Sender | None = No
             return None
         for question in reworded:
             row = locked.messages.filter(uid=question.id, superseded=False)
-            row.update(parts=question.parts, digest=digests.get(question.id, ""))
-            Compaction.objects.supersede_from(locked, row.values_list("position", flat=True).get())
+            old = row.get()
+            replays = sources.with_wording(old, locked.next_position)
+            row.update(parts=question.parts, digest=digests.get(question.id, ""), replays=replays)
+            Compaction.objects.supersede_from(locked, old.position)
         added = [replace(question, digest=digests.get(question.id, "")) for question in added]
         if added and locked.handed_over_at:
             posts.check_room(locked)

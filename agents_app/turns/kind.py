@@ -34,6 +34,7 @@ from .endpoints import fallback
 from .finish_reasons import HANDED_OVER
 from .guards import decisions
 from .loop import Loop
+from .requests import record
 from .transcript import PartialAnswer, is_from_sub_agent
 
 
@@ -90,6 +91,7 @@ class Turn(Kind):
         change.set(
             output=answer.accepted_input(structured_output.NAME) if given.output else answer.text
         )
+        record.store(change, entries, answer)
         streams.close(change, answer)
         withdrawn = run.started_at is None and run.error_code != submission.INTERRUPTED
         withdrawn &= TurnState.of(run).finish_reason != HANDED_OVER

@@ -34,6 +34,7 @@ from .guards.reply import GuardedReply
 from .guards.request import Decision, decide
 from .guards.text import TextGuard
 from .output import OutputWriter, new_call_id, pulse_for
+from .requests.recorder import Recorder
 from .setup import TurnSetup, set_up
 from .transcript import PartialAnswer
 
@@ -56,6 +57,7 @@ class Loop:
         decisions.uphold_refusal(lease.run)
         self.lease = lease
         self.answer = PartialAnswer()
+        self.recorder = Recorder(lease, self.answer)
         self._repairs_reported = False
         self._set_up()
 
@@ -87,7 +89,8 @@ class Loop:
             recovery.resume_under_parent(lease.run)
         while lease.run.status == Status.RUNNING:
             lease.checkpoint()
-            self.answer.extend(lease.read_log(self.answer.length))
+            self.answer.extend(entries := lease.read_log(self.answer.length))
+            self.recorder.catch_up(entries)
             if self.answer.has_open_calls:
                 long_files.restore(self.setup.tools, self.answer.unsettled, self.window.room)
                 run_calls(lease, self.setup.tools, self.setup.agent)
@@ -145,7 +148,7 @@ class Loop:
         return bool(window.overflow) or window.measure(messages) > threshold
 
     def _compact(self, exchanges: list[Exchange], messages: list[ModelMessage]) -> None:
-        job = CompactionJob(self.lease, self.setup, self.window, self.gate)
+        job = CompactionJob(self.lease, self.setup, self.window, self.gate, self.recorder)
         stored = job.run(exchanges)
         self._summariser_failed, self._next_compaction = job.failed, 0
         if job.asked and not stored:
@@ -230,26 +233,35 @@ class Loop:
         while True:
             request = strategies.request_for(joiner, whole, correction)
             self.gate.before_request(lease.checkpoint)
-            lease.append(recording.request_mark(setup.config, tokens))
             shows = partial(states.streams_arguments, setup.tools, setup.agent)
             writer = OutputWriter(lease, self.answer, joiner, shows)
             with tracing.model_call(lease.run, setup.config, request, writer) as span:
                 guard = None
                 if setup.has("guard_output"):
                     guard = GuardedReply(lease, setup, writer, span.listener)
-                reading = llm.stream(
-                    decision.config,
-                    request,
-                    guard or span.listener,
-                    stall_timeout=setup.stall_timeout,
-                    pulse=pulse_for(lease),
-                )
                 try:
-                    read = guard.read if guard else lease.stream
-                    completion = read(reading, self.gate.watcher(writer))
-                    self.gate.answered()
-                    span.completed(completion, guarded=setup.has("before_tool"))
-                    writer.flush(completion.finish_reason)
+                    with self.recorder.request(
+                        setup,
+                        decision.config,
+                        request,
+                        tokens,
+                        changed=decision.changed,
+                        fallback=setup.falling_back,
+                        continuation=bool(joiner.before),
+                    ) as ending:
+                        reading = llm.stream(
+                            decision.config,
+                            request,
+                            guard or span.listener,
+                            stall_timeout=setup.stall_timeout,
+                            pulse=pulse_for(lease),
+                        )
+                        read = guard.read if guard else lease.stream
+                        completion = read(reading, self.gate.watcher(writer))
+                        ending.completed(completion)
+                        self.gate.answered()
+                        span.completed(completion, guarded=setup.has("before_tool"))
+                        writer.flush(completion.finish_reason)
                 except (JoinFailed, llm.PrefillRefused) as problem:
                     if isinstance(problem, JoinFailed):  # the provider charges for it all the same
                         lease.append(recording.output_mark(writer.chars or 1))

@@ -57,8 +57,14 @@ def output_mark(chars: int) -> Entry:
 
 def settle(change: Change, config: ModelConfig, usage: Usage, **notes: Any) -> None:
     """Record the latest request, which finished."""
-    record(change, prices.key_of(config), usage)
-    change.log({"mark": "reply", **notes})
+    cost = record(change, prices.key_of(config), usage)
+    change.log({"mark": "reply", "used": figures(usage, cost), **notes})
+
+
+def figures(usage: Usage, cost: Decimal | None) -> tuple[int, int, int, str | None]:
+    """For the record of a request."""
+    amount = None if cost is None else f"{cost.normalize():f}"
+    return usage.input_tokens, usage.output_tokens, usage.cached_tokens, amount
 
 
 def or_estimate(usage: Usage, prompt_tokens: int, reply_chars: int) -> Usage:
@@ -89,8 +95,8 @@ def _key(mark: Entry) -> prices.PriceKey:
     return prices.PriceKey(*(mark.get(field, "") for field in prices.PriceKey._fields))
 
 
-def record(change: Change, key: prices.PriceKey, usage: Usage) -> None:
-    """Called in the transaction that stores what a model request produced."""
+def record(change: Change, key: prices.PriceKey, usage: Usage) -> Decimal | None:
+    """Called in the transaction that stores what a model request produced. Returns its cost."""
     run, cost = change.run, prices.cost_of(key, usage)
     used: dict[str, Any] = {
         "input_tokens": usage.input_tokens,
@@ -110,3 +116,4 @@ def record(change: Change, key: prices.PriceKey, usage: Usage) -> None:
         DailyUsage, {**row, "tenant": paying_tenant(run), "model": key.model, **used}
     )
     raw.execute(OWNERLESS_TALLY if run.owner_id is None else TALLY, values)
+    return cost

@@ -39,6 +39,7 @@ class Reader:
 
         The text files of one message share ``chars`` characters.
         """
+        self.files: dict[UUID, Attachment] = {}  # those that it has read
         self._chars = chars
         self._conversation_id = conversation_id
         self._images, self._pdfs = images, pdfs
@@ -51,6 +52,7 @@ class Reader:
         if not ids:
             return text_of(parts)
         stored = Attachment.objects.filter(conversation=self._conversation_id).in_bulk(ids)
+        self.files |= stored
         share = _fair_share([len(file.text) for file in stored.values()], self._chars)
         pieces: list[Part] = []
         for part in parts:

@@ -29,6 +29,8 @@ from agents_app.turns.endpoints.gate import Gate
 from agents_app.turns.guards.request import decide
 from agents_app.turns.guards.text import SummaryGuard
 from agents_app.turns.output import pulse_for
+from agents_app.turns.requests.record import SUMMARY
+from agents_app.turns.requests.recorder import Recorder
 from agents_app.turns.setup import TurnSetup
 from agents_app.usage import limits, recording
 
@@ -50,7 +52,8 @@ ANSWER_SHAPING = ("response_format", "text", "stop", "stop_sequences", *REPLY_PA
 class CompactionJob:
     """One attempt to summarise a conversation."""
 
-    def __init__(self, lease: Lease, setup: TurnSetup, window: Window, gate: Gate) -> None:
+    def __init__(self, lease: Lease, setup: TurnSetup, window: Window, gate: Gate, recorder: Recorder) -> None:
+        self._recorder = recorder
         self._lease, self._setup, self._window, self._gate = lease, setup, window, gate
         self.asked = self.failed = self._over = False
         self._error_elsewhere: llm.ModelError | None = None  # of a model that is not the turn's
@@ -179,6 +182,8 @@ class CompactionJob:
             with self._gate.side_request(config, self._check):
                 return self._request(replace(config, parameters=parameters), messages, max_chars)
         except llm.ModelError as error:
+            if error.kind == llm.ErrorKind.OVERFLOW:
+                raise TooLong from error
             self._error_elsewhere = None if self._gate.leads_to(config) else error
             raise
 
@@ -186,12 +191,18 @@ class CompactionJob:
         self, config: llm.ModelConfig, messages: list[ModelMessage], max_chars: int
     ) -> str:
         lease, setup = self._lease, self._setup
-        config, request, *_ = decide(lease, setup, config, llm.ModelRequest(messages), "summary")
+        decision = decide(lease, setup, config, llm.ModelRequest(messages), SUMMARY)
+        config, request = decision.config, decision.request
         release_connection()
         self.asked = True
-        lease.append(recording.request_mark(config, estimate(messages)))
         listener = _Listener(lease)
-        with tracing.model_call(lease.run, config, request, listener, self._parent_span) as span:
+        recorded = self._recorder.request(
+            setup, config, request, estimate(messages), purpose=SUMMARY, changed=decision.changed
+        )
+        with (
+            tracing.model_call(lease.run, config, request, listener, self._parent_span) as span,
+            recorded as ending,
+        ):
             reading = llm.stream(
                 config,
                 request,
@@ -204,10 +215,7 @@ class CompactionJob:
                 while not wait([future], POLL_SECONDS).done and len(listener.said) < max_chars:
                     self._check()
                 completion = future.result() if future.done() else llm.Completion("length")
-            except llm.ModelError as error:
-                if error.kind == llm.ErrorKind.OVERFLOW:
-                    raise TooLong from error
-                raise
+                ending.completed(completion)
             finally:
                 listener.muted = True
                 future.cancel()
@@ -216,12 +224,13 @@ class CompactionJob:
         lease.commit(partial(recording.settle, config=config, usage=usage))
         if completion.finish_reason == "content_filter":
             raise llm.ModelError(llm.ErrorKind.REFUSED, "A content filter stopped the summary.")
+        said = self._recorder.summarised(self._guarded(listener.said))
         if completion.finish_reason == "length" and len(listener.said) < max_chars:
-            raise CutShort(self._guarded(listener.said))
+            raise CutShort(said)
         if len(listener.said) < max_chars:
-            return self._guarded(listener.said)
+            return said
         # Its length tells the caller that it was stopped.
-        return self._guarded(listener.said)[:max_chars].ljust(max_chars)
+        return said[:max_chars].ljust(max_chars)
 
     def _guarded(self, text: str) -> str:
         """Users can open a summary."""

@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from agents_app.agents import registry
 from agents_app.agents.compaction import Exchange, Point
@@ -14,7 +15,7 @@ from agents_app.files.outputs import files_in
 from agents_app.llm.tokens import Allowed, ModelMessage
 from agents_app.memory.recall import Notes, Recall
 from agents_app.memory.store import Store
-from agents_app.models import Compaction, Message
+from agents_app.models import Attachment, Compaction, Memory, Message
 from agents_app.sender import Sender
 from agents_app.turns import posts
 from agents_app.turns.data import TurnInput
@@ -55,6 +56,10 @@ class History:
     def __init__(self, run: Any) -> None:
         """``run`` is from ``load_run``."""
         self.repaired: list[str] = []
+        # For the record of requests, which refers to what they were made from:
+        self.as_stored: list[StoredMessage] = []
+        self.files: dict[UUID, Attachment] = {}
+        self.previous_turn: tuple[int, list[Any] | None] = run.previous_turn
         self._run = run
         self._conversation_id = run.conversation_id
         self._recall: Recall | None = None
@@ -71,6 +76,7 @@ class History:
             self._stored = [
                 StoredMessage(TASK, "user", [{"type": "text", "text": TurnInput.of(run).task}])
             ]
+            self.as_stored = list(self._stored)
         else:
             if run.has_compactions and not run.parent_id:
                 self.compaction = Compaction.objects.in_force(run.conversation_id).first()
@@ -91,6 +97,10 @@ class History:
             )
             for message in self._stored
         ]
+
+    @property
+    def memories(self) -> list[Memory]:
+        return self._recall.memories if self._recall else []
 
     @property
     def notes(self) -> Notes:
@@ -142,10 +152,10 @@ class History:
     def _load(self) -> list[StoredMessage]:
         kept = [position for position, _step in self._kept if position < self.position]
         rows = sql.history(self._conversation_id, self.cut[0], self.position, kept)
-        stored = (StoredMessage(*row) for row in rows)
+        self.as_stored = [StoredMessage(*row) for row in rows]
         return [
             each._replace(parts=posts.for_model(revealed(each.parts, each.replays), each.replays))
-            for each in stored
+            for each in self.as_stored
         ]
 
     @property
@@ -234,6 +244,7 @@ class History:
                     parts = [note, *parts]
                 newest_first.append(prompt.question(message.position, reader.content(parts)))
         self._rendered[view] = newest_first[::-1]
+        self.files |= native.files | plain.files
 
     def _steps(
         self,

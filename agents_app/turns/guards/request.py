@@ -36,6 +36,8 @@ class Decision(NamedTuple):
     withdrawn: frozenset[str] = frozenset()
     resized: bool = False
     """Whether the provider's count of tokens no longer says anything about the history."""
+    changed: tuple[str, ...] = ()
+    """Which of the instructions, messages, tools and parameters the hook changed."""
 
 
 def decide(
@@ -86,6 +88,7 @@ def decide(
         ),
         withdrawn,
         resized=bool(withdrawn) or abs(len(to_json(made)) - len(text)) > RESIZED * len(text),
+        changed=tuple(name for name in given if made[name] != given[name]),
     )
 
 
