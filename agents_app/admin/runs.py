@@ -23,6 +23,7 @@ from agents_app.services import runs, workflows
 from agents_app.services.incidents import banner_of
 from agents_app.turns.ending_hooks import HOOK
 from agents_app.turns.finish_reasons import cut_notice, finish_reason_of
+from agents_app.turns.requests.reading import Requests, asks_a_model
 from agents_app.turns.submission import TURN
 from agents_app.usage.limits import money, unpriced_requests
 from agents_app.webhooks.deliveries import WEBHOOK
@@ -32,7 +33,7 @@ from agents_app.workflows.fibers import FIBER
 from agents_app.workflows.journal import WorkflowInput
 from agents_app.workflows.routines import CallInput
 
-from . import overview, timeline
+from . import model_requests, overview, timeline, waterfall
 from .base import starts_with
 from .case_actions import MakesCases
 from .display import duration, readable, status_badge, with_note
@@ -105,6 +106,17 @@ def _sender_context(run: Run) -> dict[str, Any]:
         (_("Context from the client"), sender.client_context),
     )
     return {"sender": sender, "contexts": contexts}
+
+
+def _requests_context(request: HttpRequest, run: Run, *, may_read: bool) -> dict[str, Any]:
+    if not asks_a_model(run):
+        return {}
+    made = Requests(run)
+    return {
+        "waterfall": waterfall.draw(run, made.outlines()),
+        "requests_kept": made.kept,
+        "requests": model_requests.context(request, made) if may_read else None,
+    }
 
 
 def _cost_of(tree: timeline.Tree | None) -> str:
@@ -182,7 +194,9 @@ class RunAdmin(MakesCases, RunOperations):
         if self.may_view(request, Incident):
             incidents = list(obj.incidents.order_by("opened_at").prefetch_related("attempts"))
         tree = timeline.tree_of(obj)
+        may_read = self.may_view(request, Conversation, obj.conversation)
         return {
+            **_requests_context(request, obj, may_read=may_read),
             **self.operations_context(request, obj),
             **self.case_context(request, obj),
             **self.routine_context(request, obj),
@@ -202,7 +216,7 @@ class RunAdmin(MakesCases, RunOperations):
             "unpriced": unpriced_requests(obj),
             "tree_cost": _cost_of(tree),
             "events": timeline.events_of(obj, incidents),
-            "may_read": self.may_view(request, Conversation, obj.conversation),
+            "may_read": may_read,
         }
 
     def _pending(

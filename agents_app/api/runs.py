@@ -17,6 +17,7 @@ from agents_app.services import feedback as ratings
 from agents_app.services import incidents, runs, turns
 from agents_app.turns import structured_output
 
+from . import model_requests
 from .base import ViewSet, validated
 from .openapi import ID, IDEMPOTENCY_KEY, documented
 from .senders import sender_of
@@ -142,6 +143,15 @@ class Runs(RunViewSet):
         """Take your rating back."""
         ratings.withdraw(self.get_object())
         return Response(status=204)
+
+    @documented(
+        parameters=[ID, model_requests.ModelRequestQuery],
+        responses=model_requests.ModelRequestsSerializer,
+    )
+    @action(detail=True)
+    def requests(self, request: Request, id: str) -> Response:
+        """What each model request held. For staff who may view conversations."""
+        return model_requests.show(request, id)
 
     @documented(parameters=[ID, LAST_EVENT_ID], responses={(200, "text/event-stream"): str})
     @action(detail=True)

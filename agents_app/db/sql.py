@@ -227,6 +227,13 @@ TURN_FACTS = {
     )""",
 }
 FACTS = "".join(f", EXISTS (SELECT 1 FROM {rows}) AS {name}" for name, rows in TURN_FACTS.items())
+# The position and the record of the latest earlier turn that made a model request.
+PREVIOUS_TURN = """, (
+    SELECT position || ' ' || request_record FROM agents_app_run
+    WHERE conversation_id = t.conversation_id AND position < t.position
+        AND position > t.position - 1000 AND parent_id IS NULL AND t.parent_id IS NULL
+        AND request_record <> '[]' ORDER BY position DESC LIMIT 1
+)"""
 
 
 def turn(pk: UUID, release: str, horizon: datetime) -> Any:
@@ -235,7 +242,7 @@ def turn(pk: UUID, release: str, horizon: datetime) -> Any:
     params, run = {"id": raw.key(pk), "release": release, "horizon": moment}, None
     if raw.on_postgresql():
         sql = f"""SELECT {raw.columns(Run, "t")}, {raw.columns(AgentRecord, "a")},
-            {raw.columns(Conversation, "c")}{FACTS} FROM agents_app_run t
+            {raw.columns(Conversation, "c")}{PREVIOUS_TURN}{FACTS} FROM agents_app_run t
             JOIN agents_app_agentrecord a ON a.id = t.agent_id
             JOIN agents_app_conversation c ON c.id = t.conversation_id WHERE t.id = %(id)s"""
         for row in (rows := raw.rows(sql, params)):
@@ -244,10 +251,14 @@ def turn(pk: UUID, release: str, horizon: datetime) -> Any:
             run.conversation = raw.instance(Conversation, rest[len(raw.readers(AgentRecord)) :])
     else:
         run = Run.objects.select_related("agent", "conversation").get(pk=pk)
-        rows = raw.rows(f"SELECT 1{FACTS} FROM agents_app_run t WHERE id = %(id)s", params)
+        rows = raw.rows(
+            f"SELECT 1{PREVIOUS_TURN}{FACTS} FROM agents_app_run t WHERE id = %(id)s", params
+        )
     if run is None or not rows:
         raise Run.DoesNotExist
     vars(run).update(zip(TURN_FACTS, map(bool, rows[0][-len(TURN_FACTS) :]), strict=True))
+    position, _, record = (rows[0][-len(TURN_FACTS) - 1] or "0 null").partition(" ")
+    run.previous_turn = int(position), json.loads(record)
     raw.load_user(run, "owner")
     return run
 

@@ -12,6 +12,7 @@ from agents_app.engine.changes import lock_free
 from agents_app.models import Attachment, Conversation, Feedback, GuardDecision, Run, Schedule
 from agents_app.models.conversations import NEXT_REVISION, UNUSED
 from agents_app.models.visitors import OF_A_VISITOR
+from agents_app.turns.requests import record
 from agents_app.webhooks.deliveries import WEBHOOK
 from agents_app.workflows.batches import ONE_OFF
 
@@ -83,6 +84,7 @@ def expire_runs() -> bool:
         ~Exists(Run.objects.filter(recent, root=OuterRef("pk"))),
         ~Exists(Feedback.objects.filter(run=OuterRef("pk"))),
         ~Exists(Schedule.objects.filter(last_run=OuterRef("pk"), status__in=STANDING)),
+        ~record.followed_by_a_live_turn(),
         ~Q(kind=WEBHOOK),  # these go with their deliveries
         created_at__lt=cutoff,  # implied, but it has an index
         ended_at__lt=cutoff,
@@ -94,6 +96,7 @@ def expire_runs() -> bool:
         return more
     with transaction.atomic():
         going = _claim(old, found)
+        going = going.exclude(pk__in=record.detach(going))
         deletion.mark(_one_offs_of(going))
         deletion.erase(going)
     return more or len(found) == BATCH

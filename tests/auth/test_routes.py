@@ -165,6 +165,7 @@ INBOX = [
     "GET hand-overs/{conversation}/messages/",
     "POST hand-overs/{conversation}/messages/",
     "POST hand-overs/{conversation}/hand-back/",
+    "GET runs/{run}/requests/",  # tests/turns/test_request_records.py
 ]
 PROBE = "/healthz"
 MCP = "/mcp"  # test_mcp.py has its methods.

@@ -52,7 +52,9 @@ ANSWER_SHAPING = ("response_format", "text", "stop", "stop_sequences", *REPLY_PA
 class CompactionJob:
     """One attempt to summarise a conversation."""
 
-    def __init__(self, lease: Lease, setup: TurnSetup, window: Window, gate: Gate, recorder: Recorder) -> None:
+    def __init__(
+        self, lease: Lease, setup: TurnSetup, window: Window, gate: Gate, recorder: Recorder
+    ) -> None:
         self._recorder = recorder
         self._lease, self._setup, self._window, self._gate = lease, setup, window, gate
         self.asked = self.failed = self._over = False

@@ -12,6 +12,7 @@ from agents_app.engine import log
 from agents_app.memory.store import Store
 from agents_app.models import Attachment, Compaction, Message, Run
 from agents_app.turns.data import TurnInput
+from agents_app.turns.submission import TURN
 from agents_app.turns.transcript import PartialAnswer, revealed
 
 from . import record, sources
@@ -20,7 +21,12 @@ from .packing import Unpacker
 from .record import Record, Request
 from .sources import Finder, Source
 
-PAGE = 100
+PAGE_SIZE = 50  # requests that are put together at a time
+ROWS = 100
+
+
+def asks_a_model(run: Run) -> bool:
+    return run.kind in (TURN, "trial")
 
 
 @dataclass
@@ -59,13 +65,13 @@ class Requests:
     def __init__(self, run: Run) -> None:
         self._run, stored = run, run.request_record
         self._record = Record.from_json(stored or [])
-        if stored is None and run.conversation_id:
+        if stored is None and asks_a_model(run):
             answer = PartialAnswer(entries := log.read(run.id))
             parts = revealed(answer.parts, answer.replays)
             self._record = record.from_log(entries, answer)._replace(parts=parts)
         made = self._record.requests
         self.kept = any(request.sent for request in made) or (
-            not made and (stored is not None or not (run.ended and run.conversation_id))
+            not made and (stored is not None or not (run.ended and asks_a_model(run)))
         )
         """False for a turn of a release that kept no requests."""
         self._rows = [*self._record.followed(record.base_items(run, self._record.base))]
@@ -135,9 +141,9 @@ class Requests:
         yield from map(sources.of_file, _newest_first(files, "pk", 1))
         if not run.parent_id:
             said = Message.objects.filter(**own, position__lte=run.position or 0).defer("terms")
-            for message in _newest_first(said, "position", PAGE):
+            for message in _newest_first(said, "position", ROWS):
                 yield from sources.of_message(message.role, message.parts, message.replays)
-        for row in _newest_first(Compaction.objects.filter(**own), "pk", PAGE):
+        for row in _newest_first(Compaction.objects.filter(**own), "pk", ROWS):
             yield Source(row.summary)
 
 

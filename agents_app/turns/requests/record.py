@@ -8,11 +8,12 @@ the items themselves. The tuples here are stored as lists, so a new field goes a
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from agents_app.engine.changes import Change
+from agents_app.engine.changes import Change, lock_free
 from agents_app.engine.log import Entry
 from agents_app.models import RequestPreamble, Run, Status
+from agents_app.models.runs import IN_LINE
 from agents_app.turns.data import TurnInput
 from agents_app.turns.transcript import Part, PartialAnswer, revealed
 from agents_app.usage import prices, recording
@@ -57,7 +58,7 @@ class Record(NamedTuple):
         return cls([Request(*each[: len(Request._fields)]) for each in requests], *rest)
 
     def to_json(self) -> list[Any]:
-        return _trimmed(self._replace(requests=[*map(_trimmed, self.requests)] or ()))
+        return [[*map(_trimmed, self.requests)], *_trimmed(self)[1:]] if self.requests else []
 
     def followed(self, base: Items | None) -> Iterator[tuple[Request, Items | None]]:
         """Each request with its packed items, if they can be had."""
@@ -165,7 +166,8 @@ def store(change: Change, entries: Sequence[Entry], answer: PartialAnswer) -> No
     """In the update that ends the turn."""
     run, record = change.run, from_log(entries, answer)
     # A sub-agent stores no message, and a regeneration that fails has its own cut down.
-    unsure = run.parent_id or (TurnInput.of(run).replaces and run.status != Status.COMPLETED)
+    answered = run.status == Status.COMPLETED and answer.text.strip()
+    unsure = run.parent_id or (TurnInput.of(run).replaces and not answered)
     is_output = not answer.calls and all(
         part.get("text", run.output) == run.output for part in answer.parts
     )
@@ -174,33 +176,42 @@ def store(change: Change, entries: Sequence[Entry], answer: PartialAnswer) -> No
     change.set(request_record=record.to_json())
 
 
-def detach(going: QuerySet[Run]) -> set[Any]:
-    """Before runs are deleted: give each turn that follows on from one its base in full.
+def followed_by_a_live_turn() -> Exists:
+    """For runs that are about to expire. Only a turn that has ended can be detached from one."""
+    line = Run.objects.filter(IN_LINE, conversation=OuterRef("conversation"))
+    between = line.filter(
+        ~Q(request_record=[]),
+        request_record__isnull=False,
+        position__gt=OuterRef(OuterRef("position")),
+        position__lt=OuterRef("position"),
+    )
+    live = line.unfinished().filter(position__gt=OuterRef("position"), started_at__isnull=False)
+    return Exists(live.filter(~Exists(between)))
 
-    Returns those that must stay for now, since a turn under way may follow on from them.
+
+def detach(going: QuerySet[Run]) -> set[Any]:
+    """Before these runs and their trees go, give each turn that follows on from one its base.
+
+    Returns those of them that must stay for now, as such a turn is locked.
     """
-    lines: dict[Any, dict[int | None, Any]] = {}
-    turns = going.filter(parent=None, position__isnull=False, request_record__isnull=False)
-    for pk, conversation, position in turns.values_list("pk", "conversation", "position"):
-        lines.setdefault(conversation, {})[position] = pk
+    lines: dict[Any, dict[int, Any]] = {}
+    tops = list(going.values_list("pk", flat=True))
+    turns = Run.objects.filter(IN_LINE, Q(pk__in=tops) | Q(root__in=tops))
+    for pk, root, line, position in turns.values_list("pk", "root", "conversation", "position"):
+        lines.setdefault(line, {})[position or 0] = root or pk
     spared = set()
-    for conversation, doomed in lines.items():
-        first, last = min(p or 0 for p in doomed), max(p or 0 for p in doomed)
-        # Those of ``going`` are included, as one that is spared must keep its own base.
-        later = Run.objects.in_line(conversation).filter(position__gte=first).order_by("position")
-        runs, latest = [], None
-        for run in later.only("conversation", "position", "request_record", "ended_at").iterator():
-            runs.append(run)
-            if not run.ended_at and latest in doomed:
-                spared.add(doomed.pop(latest))
-            if run.request_record:
-                latest = run.position
-                if (latest or 0) > last:
-                    break
-        for run in runs:
-            record = Record.from_json(run.request_record or [])
-            if run.position not in doomed and isinstance(record.base, int) and record.base in doomed:
-                if (base := base_items(run, record.base)) is not None:
-                    whole = record._replace(base=base).to_json()
-                    Run.objects.filter(pk=run.pk).update(request_record=whole)
+    for line, doomed in lines.items():
+        recorded = Run.objects.in_line(line).filter(request_record__isnull=False)
+        recorded = recorded.exclude(request_record=[]).order_by("position")
+        recorded = recorded.only("conversation", "position", "request_record")
+        among = recorded.filter(position__range=(min(doomed), max(doomed)))
+        for run in [*recorded.filter(position__gt=max(doomed))[:1], *among.reverse()]:
+            record = Record.from_json(run.request_record)
+            if run.position in doomed or not isinstance(record.base, int):
+                continue
+            if record.base in doomed and not lock_free(Run.objects.all(), [run.pk]):
+                spared.add(doomed.pop(record.base))
+            elif record.base in doomed and (base := base_items(run, record.base)) is not None:
+                whole = record._replace(base=base).to_json()
+                Run.objects.filter(pk=run.pk).update(request_record=whole)
     return spared

@@ -134,9 +134,9 @@ class Recorder:
 
     def _base(self, setup: TurnSetup) -> Record:
         position, stored = setup.history.previous_turn
-        if stored and position // record.STRETCH == setup.history.position // record.STRETCH:
-            if (earlier := Record.from_json(stored)).size:
-                return Record((), position, earlier.size, earlier.digest)
+        earlier = Record.from_json(stored or [])
+        if earlier.size and position // record.STRETCH == setup.history.position // record.STRETCH:
+            return Record((), position, earlier.size, earlier.digest)
         self._previous = _declared(setup)
         return Record((), _share(setup, self._previous) if self._previous else None)
 
