@@ -1,7 +1,7 @@
 """The entry point of every model call: finds the provider, and calls it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
 from inspect import isabstract
@@ -62,8 +62,7 @@ async def stream(
     """
     origin = config.origin  # A redirect stands in for the provider, so it does not count.
     provider = _provider(config)
-    if request.prefill and not provider.supports_prefill:
-        raise PrefillRefused
+    check_prefill(config, request)
     # Reasoning and signatures go back only to the model that wrote them.
     messages = [
         {key: value for key, value in message.items() if key != "replay"}
@@ -86,6 +85,19 @@ async def stream(
 async def window_of(config: ModelConfig, server: str) -> int:
     """The window that a Completion's ``server`` has for this model, or 0 if it does not say."""
     return await _provider(config).context_window(server)
+
+
+def check_prefill(config: ModelConfig, request: ModelRequest) -> None:
+    """Raises PrefillRefused if ``stream`` would, without sending anything."""
+    if request.prefill and not _provider(config).supports_prefill:
+        raise PrefillRefused
+
+
+def model_name(config: ModelConfig) -> str:
+    """The name that is sent. A test's stand-in supplies one if none is configured."""
+    with suppress(ModelError):
+        return config.model or _provider(config).config.model
+    return ""
 
 
 def _provider(config: ModelConfig) -> Provider:

@@ -13,6 +13,7 @@ from agents_app.engine import events, transitions
 from agents_app.engine.changes import Change
 from agents_app.engine.kinds import Failure
 from agents_app.engine.lease import Interrupted, Lease
+from agents_app.llm.streaming import check_prefill
 from agents_app.llm.tokens import ModelMessage
 from agents_app.memory import tools as memory_tools
 from agents_app.models import Cause, Status, ToolCall
@@ -240,6 +241,7 @@ class Loop:
                 if setup.has("guard_output"):
                     guard = GuardedReply(lease, setup, writer, span.listener)
                 try:
+                    check_prefill(decision.config, request)  # What is not sent is not recorded.
                     with self.recorder.request(
                         setup,
                         decision.config,

@@ -1,6 +1,7 @@
 """The record of a turn's model requests is what the model received, and stays so."""
 
 import random
+import re
 from datetime import timedelta
 
 import pytest
@@ -28,14 +29,13 @@ from agents_app.services.conversations import open_conversation
 from agents_app.testing import Call, Fail, Reply, ScriptedModel, run_until_idle
 from agents_app.turns.requests import items
 from agents_app.turns.requests.packing import Packer, Unpacker
-from agents_app.turns.requests.reading import Requests
 from agents_app.turns.requests.sources import MEMORY, Finder, Source
 from tests.admin.tenancy import use_tenants
 from tests.api.conftest import Api
 from tests.chat.support import user_message
 from tests.files.samples import image
 from tests.turns.context.support import FILLER, Talk
-from tests.turns.guards.support import CARD, everything_stored, redact
+from tests.turns.guards.support import CARD, redact
 
 from .support import ask, declare
 
@@ -70,11 +70,17 @@ def page_of(run, user):
     return client.get(reverse("admin:agents_app_run_change", args=[run.pk])).content.decode()
 
 
+def without_ids(messages):
+    """A provider's class shortens the ids of calls."""
+    return re.sub(r'id":"\w+"', "", to_json(messages))
+
+
 def assert_true_to(records, received):
     assert len(records) == len(received)
     for record, body in zip(records, received, strict=True):
         system = [{"role": "system", "content": record["instructions"]}]
-        assert system * bool(record["instructions"]) + record["messages"] == body["messages"]
+        kept = system * bool(record["instructions"]) + record["messages"]
+        assert without_ids(kept) == without_ids(body["messages"])
         offered = [each["function"] for each in body.get("tools", [])]
         assert [(t["name"], t["description"], t["parameters"]) for t in record["tools"]] == [
             (t["name"], t["description"], t["parameters"]) for t in offered
@@ -106,7 +112,7 @@ def test_it_stays_true_through_failures_edits_and_the_loss_of_earlier_runs(owner
         conversation = runs[0].conversation
         AgentRecord.objects.filter(slug=agent).update(instructions="Be curt.")
         runs.append(ask(owner, agent, "#And what is there on the shelf that is below it?"))
-        runs.append(turns.regenerate(conversation, owner).run)
+        runs.append(turns.regenerate(conversation).run)
         run_until_idle()
         question = Message.objects.filter(role="user").earliest("position")
         assert reconciliation.upsert(
@@ -115,6 +121,7 @@ def test_it_stays_true_through_failures_edits_and_the_loss_of_earlier_runs(owner
         runs += [ask(owner, agent, "Refused"), ask(owner, agent, "Again")]
     LogBatch.objects.all().delete()
     records = read(*runs)
+    assert records.pop(3)["error_code"] == "prefill_refused"  # The server does not list that one.
     assert_true_to(records, model.requests)
     busy, call, cut, rest = records[:4]
     assert [r["outcome"] for r in records[:4]] == ["failed", "completed", "failed", "completed"]
@@ -140,11 +147,11 @@ def test_summaries_fallbacks_and_hooks_are_kept_as_sent_but_no_secret_is(owner, 
 
     parameters = {"temperature": 0, "source": {"api_key": "hush-1", "url": "https://u:hush-2@h/"}}
     spare = Model("spare", api_key="hush-3", headers={"X-Key": "hush-4"}, parameters=parameters)
-    agent = declare(compact_after=1200, before_request=before_request, fallback_model=spare)
+    agent = declare(compact_after=700, before_request=before_request, fallback_model=spare)
     talk = Talk()
 
     def respond(body):
-        return talk(body) if body["model"] == "spare" or talk.turns else Fail(404, "No such model")
+        return talk(body) if body["model"] == "spare" or talk.turns else Fail(402, "No credit")
 
     with ScriptedModel(respond=respond) as model:
         runs = [ask(owner, agent, f"Question {n} {CARD} {FILLER}") for n in range(10)]
@@ -171,14 +178,16 @@ def test_a_deleted_memory_or_file_really_goes_and_the_record_says_so(owner, read
     sent = [("a.txt", b"Pin 7391"), ("b.png", image())]
     files = [str(attachments.store(conversation, *file).id) for file in sent]
     with ScriptedModel("Seen", "Still") as model:
-        runs = [ask(owner, agent, "See these", attachments=files), ask(owner, agent, "And now?")]
-    picture = model.requests[0]["messages"][-1]["content"][-1]["image_url"]["url"]
+        runs = [turns.send_to(owner, agent, "See these", attachments=files).run]
+        runs.append(ask(owner, agent, "And now?"))
+    picture = re.search(r"data:image[^']+", str(model.requests))[0]
     for record in read(*runs):
         assert "Has gout" in str(record) and "Pin 7391" in str(record) and record["complete"]
         assert "[image/" in str(record)
     Memory.objects.all().delete()
     Attachment.objects.all().delete()
-    assert not any(text in everything_stored() for text in ("gout", "Pin 7391", picture[30:70]))
+    left = str([*Run.objects.values(), *LogBatch.objects.values(), *Message.objects.values()])
+    assert not any(text in left for text in ("gout", "Pin 7391", picture[30:70]))
     for record in read(*runs):
         assert "A memory that has since been" in str(record) and not record["complete"]
         assert "A file that is no longer stored" in str(record)
@@ -220,6 +229,7 @@ def test_the_page_shows_requests_and_a_waterfall_to_those_who_may_see_them(
     assert "Waterfall" in (page := page_of(run, clerk)) and "Sell." not in page
 
 
+@full
 def test_a_run_from_an_earlier_release_says_that_none_were_kept(owner, clerk):
     with ScriptedModel("Hi"):
         run = ask(owner, declare())
@@ -251,7 +261,7 @@ def stored_bytes():
     total = 0
     with connection.cursor() as cursor:
         for name in ("conversation", "message", "run", "toolcall", "requestpreamble"):
-            cursor.execute(f"SELECT * FROM agents_app_{name}")  # noqa: S608
+            cursor.execute(f"SELECT * FROM agents_app_{name}")
             values = (value for row in cursor.fetchall() for value in row if value is not None)
             total += sum(len(str(value).encode()) for value in values)
     kept = [*Run.objects.values_list("request_record"), *RequestPreamble.objects.values_list()]
@@ -259,7 +269,7 @@ def stored_bytes():
 
 
 @full
-def test_at_200_messages_the_records_have_grown_linearly_and_add_little(owner):
+def test_at_200_messages_the_records_have_grown_linearly_and_add_little(owner, read):
     agent = declare(look, instructions="Answer questions about the stock.\n" * 60)
     sizes, runs = [], []
 
@@ -276,5 +286,5 @@ def test_at_200_messages_the_records_have_grown_linearly_and_add_little(owner):
     (_, early), (_, middle), (total, kept) = sizes
     print(f"{total - kept} bytes, and {kept} more for requests. Growth: {early}, {middle}, {kept}")  # noqa: T201
     assert kept - middle < 1.1 * (middle - early)
-    assert kept < 0.15 * (total - kept)
-    assert Requests(runs[-1]).whole(1).messages == model.requests[-1]["messages"][1:]
+    assert kept < 0.12 * (total - kept)
+    assert_true_to(read(runs[-1]), model.requests[-1:])

@@ -12,6 +12,7 @@ from typing import Any
 from agents_app import llm
 from agents_app.cleaning import to_json
 from agents_app.llm.providers import errors
+from agents_app.llm.streaming import model_name
 
 from .packing import Packer
 
@@ -30,7 +31,7 @@ def of_request(config: llm.ModelConfig, request: llm.ModelRequest) -> Items:
     if messages and messages[0]["role"] == "system" and isinstance(messages[0]["content"], str):
         instructions, messages = messages[0]["content"], messages[1:]
     parameters = _without_secrets(config.parameters, config)
-    settings = {"model": config.model, "api": config.api, "parameters": parameters}
+    settings = {"model": model_name(config), "api": config.api, "parameters": parameters}
     return [settings, *preamble(instructions, request.tools), *map(_plain, messages)]
 
 
