@@ -71,7 +71,8 @@ def page_of(run, user):
 
 
 def without_ids(messages):
-    """A provider's class shortens the ids of calls."""
+    """A provider's class shortens the ids of calls, and makes the roles alternate."""
+    messages = [m for m in messages if m["content"] != "I will answer after your next message."]
     return re.sub(r'id":"\w+"', "", to_json(messages))
 
 

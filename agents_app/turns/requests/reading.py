@@ -26,7 +26,7 @@ ROWS = 100
 
 
 def asks_a_model(run: Run) -> bool:
-    return run.kind in (TURN, "trial")
+    return run.kind == TURN or run.is_trial
 
 
 @dataclass
