@@ -258,7 +258,7 @@ def turn(pk: UUID, release: str, horizon: datetime) -> Any:
         raise Run.DoesNotExist
     vars(run).update(zip(TURN_FACTS, map(bool, rows[0][-len(TURN_FACTS) :]), strict=True))
     position, _, record = (rows[0][-len(TURN_FACTS) - 1] or "0 null").partition(" ")
-    run.previous_turn = int(position), json.loads(record)
+    vars(run)["previous_turn"] = int(position), json.loads(record)
     raw.load_user(run, "owner")
     return run
 

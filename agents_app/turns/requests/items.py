@@ -20,7 +20,7 @@ Items = list[Any]
 
 SECRET_NAME = re.compile(
     r"secret|password|credential|authori[sz]ation|authentication|headers|cookie|connection_?string"
-    r"|(?<!cache[-_])key$|(?<!stop[-_])(?<!eos[-_])token$",
+    r"|extra_query|(?<!cache[-_])key$|(?<!stop[-_])(?<!eos[-_])token$",
     re.IGNORECASE,
 )
 DATA_URL = re.compile(r"data:([^;,]{0,100});base64,")
@@ -48,7 +48,9 @@ def _without_secrets(value: Any, config: llm.ModelConfig) -> Any:
         }
     if isinstance(value, list | tuple):
         return [_without_secrets(each, config) for each in value]
-    return errors.redact(value, config) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return errors.redact(value, config)
+    return value if isinstance(value, int | float | None) else f"[{type(value).__name__}]"
 
 
 def _plain(message: dict[str, Any]) -> dict[str, Any]:

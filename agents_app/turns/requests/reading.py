@@ -139,7 +139,7 @@ class Requests:
         own = {"conversation": run.conversation_id}
         files = Attachment.objects.filter(**own).only("text")
         yield from map(sources.of_file, _newest_first(files, "pk", 1))
-        if not run.parent_id:
+        if not run.parent_id or TurnInput.of(run).messages:  # A trial has both.
             said = Message.objects.filter(**own, position__lte=run.position or 0).defer("terms")
             for message in _newest_first(said, "position", ROWS):
                 yield from sources.of_message(message.role, message.parts, message.replays)
