@@ -29,6 +29,7 @@ from skills_app.setting_checks import setting_problems
 from .agents.base import declared_agents
 from .agents.checks import check_agents
 from .agents.model import checked_headers
+from .agents.overrides import check_overrides
 from .agents.registry import model_faults, named_apis
 from .conf import Settings, conf
 from .engine import wakeups
@@ -53,6 +54,7 @@ NEEDED_APPS = {
 def register() -> None:
     for check in (check_project, check_mcp_servers, check_agents, check_declarations):
         checks.register(check, TAG)
+    checks.register(check_overrides, TAG)
     checks.register(check_deployment, TAG, deploy=True)
 
 

@@ -18,6 +18,7 @@ from . import (  # noqa: F401
     schedules,
     tokens,
     usage,
+    versions,
     webhooks,
 )
 from .deletion import DeletesConversations

@@ -400,10 +400,13 @@ class AgentForm(ModelForm):
                 # The form comes back without the key, so saving it as it is would lose the key.
                 self.add_error(f"new_{name}", _("Nothing was saved, so enter the key again."))
 
-    def save(self, commit: bool = True) -> AgentRecord:
+    def set_keys(self) -> None:
         for name in KEYS:
             if (key := self.cleaned_data[f"new_{name}"]) or self.cleaned_data[f"clear_{name}"]:
                 setattr(self.instance, name, key)
+
+    def save(self, commit: bool = True) -> AgentRecord:
+        self.set_keys()
         if self.cleaned_data["forget_windows"]:
             self.instance.learnt_windows = {}
         if self.cleaned_data["forget_slugs"]:

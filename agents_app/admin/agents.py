@@ -27,8 +27,8 @@ from agents_app.services.connection_test import probe
 from agents_app.tools.function import registered_tools
 from skills_app import Source, catalogue
 
-from .agent_form import AgentForm, audience_of, tool_label
-from .base import BaseAdmin
+from .agent_form import audience_of, tool_label
+from .agent_versions import PublishesVersions, VersionedForm, override_badge
 from .deletion import DeletesConversations
 from .display import badge, readable
 from .mcp_servers import link_list
@@ -106,8 +106,8 @@ def key_fields(record: AgentRecord | None, name: str) -> list[str]:
 
 
 @admin.register(AgentRecord)
-class AgentAdmin(DeletesConversations, BaseAdmin):
-    form = AgentForm
+class AgentAdmin(DeletesConversations, PublishesVersions):
+    form = VersionedForm
     conversation_field = "agent"
     list_display = ("title", "slug", "source", "model_name", "open_to", "enabled", "chat")
     list_filter = lookups = ("enabled", "declared")
@@ -150,6 +150,8 @@ class AgentAdmin(DeletesConversations, BaseAdmin):
             tools.append("mcp_servers")
         skilled = [skill_list, "skill_scripts", granted, "workspace"]
         identity = ["slug", *former, "name", "description", "instructions"]
+        if obj and self.has_change_permission(request, obj):
+            identity.append("version_note")
         model = ["model", "base_url", "api", *key, parameters, "strict_finish", "native_pdfs"]
         fallback = ["fallback_model", "fallback_base_url", "fallback_api", *fallback_key]
         # A new agent needs none of these, and they would bury the rest.
@@ -200,7 +202,7 @@ class AgentAdmin(DeletesConversations, BaseAdmin):
         return super().changeform_view(request, *args, **kwargs)
 
     def form_context(self, request: HttpRequest, obj: AgentRecord | None) -> dict[str, Any]:
-        return {"chat_url": obj and chat_url(obj)}
+        return super().form_context(request, obj) | {"chat_url": obj and chat_url(obj)}
 
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         super().save_related(request, form, formsets, change)
@@ -259,8 +261,8 @@ class AgentAdmin(DeletesConversations, BaseAdmin):
         if record.declared and not is_in_code(record):
             return badge("failed", _("code missing"))
         source = _("code") if is_in_code(record) else _("admin")
-        badges = ((badge("failed", label),) for label in record.lacking)
-        return format_html("{}{}", source, format_html_join("", " {}", badges))
+        badges = [*(badge("failed", label) for label in record.lacking), override_badge(record)]
+        return format_html("{}{}", source, format_html_join("", " {}", zip(filter(None, badges))))
 
     @admin.display(description=_("model"))
     def model_name(self, record: AgentRecord) -> str:

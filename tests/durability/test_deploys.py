@@ -51,3 +51,21 @@ def test_streams_leave_at_once_and_tools_get_their_grace(cluster, script, flags)
     assert abandoned.startswith("Outcome unknown: the server was interrupted")
     assert renamed.startswith("Outcome unknown: the tool 'reserve' was interrupted and is no")
     assert (cluster.effects(), len(cluster.reservations())) == (2, 1)
+
+
+def test_a_killed_turn_keeps_its_version_under_new_code(cluster, script):
+    cluster.workers(1, exactly=True)
+    chat, (question, _go) = cluster.chat(), script.held()
+    request = chat.send_message(question)
+    chat.until_text(HALF)
+    version = cluster.run(request, "version_id")
+    cluster.holder(request).kill()
+    cluster.workers(1, SHOP_INSTRUCTIONS="Sell more.")
+    assert_told_once(chat, request)
+    first, *_, last = (messages[0]["content"] for messages in script.requests[question])
+    assert first.startswith("Keep the shop's") and last.startswith("Keep the shop's")
+
+    later = chat.send_message(question := script.question(STORY))
+    wait_until(lambda: cluster.run(later, "status") == "completed")
+    assert script.requests[question][0][0]["content"] == "Sell more."
+    assert cluster.run(request, "version_id") == version != cluster.run(later, "version_id")

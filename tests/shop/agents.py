@@ -61,7 +61,7 @@ def crash(key: str) -> None:
 
 class Clerk(Agent):
     slug = "clerk"
-    instructions = "Keep the shop's records."
+    instructions = os.environ.get("SHOP_INSTRUCTIONS", "Keep the shop's records.")
     tools = [record, record_then_block, record_atomically_then_block, crash]
 
 

@@ -1,0 +1,118 @@
+"""Which configurations make a version, and that a turn keeps its own."""
+
+import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from django.db import connection
+from django.utils import translation
+from django.utils.translation import gettext_lazy
+
+from agents_app import Model, tool
+from agents_app.agents import registry, restoring, versions
+from agents_app.engine import wakeups
+from agents_app.models import AgentRecord, AgentVersion, Approval, Run
+from agents_app.services import approvals
+from agents_app.services.turns import submit
+from agents_app.testing import Call, ScriptedModel, run_until_idle
+
+from .support import ask, declare
+
+
+@tool(needs_approval=True)
+def refund() -> str:
+    """Pay it back."""
+    return "Paid."
+
+
+@tool
+def look_up() -> str:
+    """Find an order."""
+    return "Found."
+
+
+def deploy(slug, *tools, **attributes):
+    declare(*tools, slug=slug, **attributes)
+    registry.ensure_row(slug)
+    return AgentRecord.objects.get(slug=slug)
+
+
+def sent(request):
+    tools = sorted(each["function"]["name"] for each in request.get("tools", ()))
+    parameters = {name: request[name] for name in ("temperature", "seed") if name in request}
+    return request["messages"][0]["content"], request["model"], parameters, tools
+
+
+@pytest.fixture(autouse=True)
+def quiet(db):
+    with wakeups.muted():
+        yield
+
+
+def test_a_turn_keeps_its_version_through_a_wait_an_edit_and_a_deploy(owner, settings):
+    settings.AGENTS_MODEL = "old"
+    slug = declare(refund, instructions="Old.", parameters={"temperature": 0})
+    with ScriptedModel(Call("refund"), *["Done."] * 3) as model:
+        run = ask(owner, slug)
+        settings.AGENTS_MODEL = "new"
+        record = deploy(slug, look_up, refund, instructions=property(lambda self: "Computed."))
+        AgentRecord.objects.filter(slug=slug).update(parameters={"seed": 1})
+        approvals.decide(owner, Approval.objects.get(), approved=True)
+        run_until_idle()
+        later = ask(owner, slug)
+        chosen = submit(owner, slug, "Hello").run
+        Run.objects.filter(pk=chosen.pk).update(version=run.version)
+        run_until_idle()
+    old = ("Old.", "old", {"temperature": 0}, ["refund"])
+    new = ("Computed.", "new", {"seed": 1}, ["look_up", "refund"])
+    assert [*map(sent, model.requests)] == [old, old, new, old]
+    assert [*versions.of_agent(record)] == [later.version, Run.objects.get(pk=run.pk).version]
+    assert (str(later.version), later.version.author) == (f"{slug} v2", None)
+
+
+def test_keys_access_computed_values_and_alternating_releases_make_no_versions():
+    count, slug = itertools.count(), declare()
+
+    def release(key, **more):
+        model = Model(
+            "m",
+            base_url=f"https://me:{key}@models.test/v1?k={key}",
+            api_key=key,
+            headers={"X-Key": key},
+            parameters={"extra_headers": {"A": key}, "extra_body": {"token": key}, "seed": 1},
+        )
+        steps = property(lambda self: next(count))
+        return deploy(slug, model=model, max_steps=steps, instructions=gettext_lazy("Yes"), **more)
+
+    first = versions.current(release("hush-1"))
+    for _ in range(2):
+        assert versions.current(release("hush-2", tell_date=True)).number == 2
+        with translation.override("de"):
+            assert versions.current(release("hush-3", allow_visitors=True)) == first
+    assert first.configuration["parameters"] == {"seed": 1}
+    assert "hush" not in str([*AgentVersion.objects.values()])
+
+    moved = deploy(slug, model=Model("other", base_url="https://other.test", api_key="hush-4"))
+    with pytest.raises(restoring.Unreachable, match=r"models\.test"):
+        restoring.row_for(moved, first)
+    agent = registry.load(restoring.row_for(moved, first, any_model=True))
+    assert (agent.instructions, agent.model.name) == ("Yes", "other")
+
+
+@pytest.mark.full
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="SQLite has one writer")
+@pytest.mark.django_db(transaction=True)
+def test_workers_that_race_store_each_version_once():
+    pk, start = AgentRecord.objects.create(slug="raced").pk, threading.Barrier(6)
+
+    def number(text):
+        record = AgentRecord(pk=pk, slug="raced", instructions=text)
+        start.wait(30)
+        try:
+            return text, versions.current(record).number
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(6) as pool:
+        assert sorted(n for _, n in set(pool.map(number, "aabbcc"))) == [1, 2, 3]
