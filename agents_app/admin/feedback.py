@@ -20,7 +20,8 @@ from agents_app.services import feedback
 from agents_app.usage.limits import money
 
 from . import display, transcript
-from .base import ActionAdmin, starts_with
+from .base import starts_with
+from .case_actions import MakesCases
 
 PERIODS = {"7d": (_("7 days"), 7), "30d": (_("30 days"), 30), "90d": (_("90 days"), 90)}
 SCORES = {"bad": Feedback.Score.BAD, "good": Feedback.Score.GOOD}
@@ -75,7 +76,7 @@ def _id_in(request: HttpRequest, name: str) -> int | None:
 
 
 @admin.register(Feedback)
-class FeedbackAdmin(ActionAdmin):
+class FeedbackAdmin(MakesCases):
     detail_template = "admin/agents_app/feedback/detail.html"
     list_display = ("heading", "verdict", "version", "whose", "rated_at")
     list_filter = (
@@ -91,7 +92,7 @@ class FeedbackAdmin(ActionAdmin):
     sortable_by = ("rated_at",)
     owner_field = "run__owner"
     search_help_text = _("Part of a comment, a username or an email, or a run's id or its start.")
-    actions = ("handle_selected",)
+    actions = ("handle_selected", "make_cases")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Feedback]:
         rows = super().get_queryset(request).filter(run__conversation__deleted_at=None)
@@ -133,6 +134,7 @@ class FeedbackAdmin(ActionAdmin):
             page = transcript.page_of(run.conversation, (run.position or 0) + 1)
             page = transcript.Page(page.entries[-SHOWN_ENTRIES:], None, page.owner)
         return {
+            **self.case_context(request, obj),
             "state": display.rating_badge(obj),
             "conversation": run.conversation,
             "transcript": page,

@@ -6,7 +6,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from agents_app import AgentTool, tool
 from agents_app.evaluation import dataset_files
-from agents_app.models import Approval, Case, Conversation, Dataset, Message, Run
+from agents_app.models import Approval, Case, Conversation, Dataset, Feedback, Message, Run
 from agents_app.services import approvals, datasets, turns
 from agents_app.testing import Call, ScriptedModel, run_until_idle
 from tests.turns.support import ask as ask_agent
@@ -95,18 +95,19 @@ def test_one_click_copies_a_turn_which_then_goes_with_its_user(root, owner, limi
     assert not LogEntry.objects.filter(object_repr__contains="img").exists()
 
 
-def test_a_case_has_the_history_that_its_turn_saw(owner):
+def test_a_case_has_the_history_that_its_turn_saw(root, owner):
     ask(owner, "One", "1")
     second = ask(owner, "Two", Call("stock_level", item="nails"), "2")
     with ScriptedModel("Again"):
         again = turns.regenerate(second.conversation).run
         run_until_idle()
     again.refresh_from_db()
+    rating = Feedback.objects.create(run=second, score=-1)
+    root.post(url("feedback"), {"action": "make_cases", "_selected_action": rating.pk})
     for run, answer in (second, "2"), (again, "Again"):
         case, created = datasets.add_run(run)
-        assert (created, case.input, case.source_answer) == (True, "Two", answer)
+        assert (created, case.input, case.source_answer) == (run is again, "Two", answer)
         assert [m["parts"][-1]["text"] for m in case.history] == ["One", "1"]
-    assert not datasets.add_run(again)[1]
 
 
 @pytest.mark.full
