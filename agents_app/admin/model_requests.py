@@ -34,10 +34,8 @@ def context(request: HttpRequest, made: Requests) -> dict[str, Any]:
     asked = request.GET.get("requests_after", "")
     after = int(asked) if asked.isdecimal() and len(asked) < 10 else 0
     last = min(len(made), after + PAGE_SIZE)
-    shown, earlier = [], dict[str, Sent]()
-    for sent in map(made.whole, range(after + 1, last + 1)):
-        shown.append(_shown(sent, earlier.get(sent.purpose)))
-        earlier[sent.purpose] = sent
+    page = [*map(made.whole, range(after + 1, last + 1))]
+    shown = [_shown(sent, page[:place]) for place, sent in enumerate(page)]
     return {
         "shown": shown,
         "after": after,
@@ -45,7 +43,8 @@ def context(request: HttpRequest, made: Requests) -> dict[str, Any]:
     }
 
 
-def _shown(sent: Sent, before: Sent | None) -> dict[str, Any]:
+def _shown(sent: Sent, earlier: list[Sent]) -> dict[str, Any]:
+    before = next((each for each in reversed(earlier) if each.purpose == sent.purpose), None)
     shared = 0
     for mine, theirs in zip(sent.messages, before.messages if before else (), strict=False):
         if mine != theirs:
@@ -59,8 +58,10 @@ def _shown(sent: Sent, before: Sent | None) -> dict[str, Any]:
         "cost": "" if sent.cost is None else money(sent.cost),
         "parameters": readable(sent.parameters) if sent.parameters else "",
         "before": before and before.number,
-        "same_instructions": before and before.instructions == sent.instructions,
-        "same_tools": before and before.tools == sent.tools,
+        "same_instructions": next(
+            (e.number for e in earlier if e.instructions == sent.instructions), 0
+        ),
+        "same_tools": next((e.number for e in earlier if e.tools == sent.tools), 0),
         "tools": [tool | {"schema": readable(tool["parameters"])} for tool in sent.tools],
         "shared": shared,
         "messages": [*map(_message, sent.messages[shared:])],

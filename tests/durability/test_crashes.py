@@ -1,9 +1,11 @@
 """Workers that are killed or shut down while a viewer stays connected."""
 
+import json
 import signal
 
 from agents_app.testing import Call, Reply
 from agents_app.turns.context.prompt import NUDGE
+from agents_app.turns.requests.record import Record
 from benchmarks.stack import wait_until
 from tests.chat.support import (
     HALF,
@@ -49,6 +51,11 @@ def test_a_kill_mid_answer_continues_the_message_and_repeats_no_tool(cluster, sc
     *_, result, partial, nudge = script.requests[question][-1]
     assert (result["content"], partial["content"].strip()) == ("recorded", HALF)
     assert nudge["role"] == "user" and nudge["content"].startswith(NUDGE)
+    ((kept,),) = cluster.sql(
+        "SELECT request_record FROM agents_app_run WHERE request_id = %s", request
+    )
+    killed = Record.from_json(json.loads(kept)).requests[1]
+    assert killed.sent and killed.reply and killed.duration is None
 
     follow_up = script.question("Yes.")
     finish(chat, chat.send_message(follow_up))

@@ -141,6 +141,20 @@ def test_it_stays_true_through_failures_edits_and_the_loss_of_earlier_runs(owner
 
 
 @full
+def test_a_run_is_not_expired_under_the_turn_that_follows_on_from_it(owner, read, settings):
+    settings.AGENTS_RUN_RETENTION = 3600
+    agent = declare(tool(name="pay", needs_approval=True)(lambda: "Paid"))
+    with ScriptedModel("One", "Two", Call("pay"), "Done") as model:
+        *earlier, run = (ask(owner, agent, text) for text in ("First", "Second", "Pay"))
+        expire(*earlier)
+        assert set(Run.objects.all()) == {earlier[1], run}
+        approvals.decide(owner, run.tool_calls.get().approvals.get(), approved=True)
+        run_until_idle()
+    retention.expire_runs()
+    assert_true_to(read(Run.objects.get()), model.requests[2:])
+
+
+@full
 def test_summaries_fallbacks_and_hooks_are_kept_as_sent_but_no_secret_is(owner, read):
     def before_request(self, request, ctx):
         for message in request.messages:
