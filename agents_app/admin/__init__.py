@@ -5,6 +5,7 @@ from . import (  # noqa: F401
     approvals,
     conversations,
     datasets,
+    evaluations,
     feedback,
     guards,
     inbox,

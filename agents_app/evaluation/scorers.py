@@ -113,6 +113,10 @@ def names_for(slug: str) -> list[str]:
     return [*BUILT_IN, *sorted(own)]
 
 
+def label_of(name: str) -> str:
+    return str(BUILT_IN.get(name, name))
+
+
 def checked(names: Iterable[str] | None, slug: str) -> list[str]:
     """The scorers for a new evaluation. None means all that apply."""
     known = names_for(slug)
@@ -229,7 +233,8 @@ def _tools(case: Any, trial: Any) -> Score | None:
         if not calls and each["tool"] != ANY_OTHER:
             problems.append(_("It did not call %s.") % each["tool"])
         elif calls and all(faults):
-            problems.append(f"{each['tool']}: {' '.join(min(faults, key=len))}")
+            nearest = min(faults, key=len)
+            problems.append(f"{each['tool']}: {' '.join(nearest)}")
     others = sorted({made["tool"] for made in trial.calls} - names)
     if others and ANY_OTHER not in names:
         problems.append(_("It called %s, which was not expected.") % ", ".join(others))

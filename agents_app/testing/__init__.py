@@ -2,6 +2,7 @@
 
 from .clock import Clock
 from .contexts import tool_context
+from .evaluation import evaluate
 from .model import Call, Fail, Raw, Reply, ScriptedModel, block_real_models
 from .runner import run_until_idle
 
@@ -13,6 +14,7 @@ __all__ = [
     "Reply",
     "ScriptedModel",
     "block_real_models",
+    "evaluate",
     "run_until_idle",
     "tool_context",
 ]

@@ -91,7 +91,10 @@ def populate(user, tenant, agent):
     add(models.Passage, collection=shelf, document=paper, number=1, text=word)
     cases = add(models.Dataset, name=word, tenant=tenant)
     add(models.Case, dataset=cases, input=word, user=user, source_run=run)
-    tested = add(models.Evaluation, agent=agent, dataset_name=word, tenant=tenant)
+    candidates = [{"version": 0, "model": "", "label": word}]
+    tested = add(
+        models.Evaluation, candidates=candidates, agent=agent, dataset_name=word, tenant=tenant
+    )
     copy = add(models.CaseCopy, evaluation=tested, position=0, name=word, user=user)
     add(models.Trial, evaluation=tested, copy=copy, answer=word)
     add(Activation, scope=str(chat.pk), run_id=str(run.pk), name=word, body=word)
