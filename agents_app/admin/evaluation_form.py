@@ -48,7 +48,9 @@ class EvaluationForm(ServiceForm):
         label=_("Repeats"),
         initial=1,
         min_value=1,
-        help_text=_("How often each answers each case. Repeats tell a change from chance."),
+        help_text=_(
+            "How often each answers each case. It takes about 5 to show a change in one case."
+        ),
     )
     scorers = forms.MultipleChoiceField(
         label=_("Scorers"),

@@ -212,7 +212,10 @@ class EvaluationAdmin(ActionAdmin):
             likely = sources.values_list("source_run__agent", flat=True).last()
             context = {"form": AgentChoice(initial={"agent": likely}), "dataset": dataset}
             template = "admin/agents_app/evaluation/choose_agent.html"
-            return self.page(request, template, None, title=_("Start an evaluation"), **context)
+            title = gettext("Start an evaluation")
+            return self.page(request, template, None, title=title, original=title, **context)
+        if version and version.digest == versions.digest_of(agent):
+            version = None  # It is the baseline already.
         version = version or agent.versions.filter(published_at=None).order_by("number").last()
         options = {"datasets": datasets, "initial": {"dataset": dataset, "version": version}}
         title = gettext("Evaluate %s") % agent

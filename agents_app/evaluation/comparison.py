@@ -9,7 +9,7 @@ from statistics import median
 
 from django.db.models import TextChoices
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy, ngettext
+from django.utils.translation import gettext_lazy
 
 from agents_app.models import Evaluation, Trial
 
@@ -164,28 +164,28 @@ class Comparison:
         better, worse = self.changes[Change.BETTER], self.changes[Change.WORSE]
         if not (better or worse):
             return _("No case got better or worse.")
-        names = {"new": self.labels[-1], "old": self.labels[0], "chance": _percent(self.chance)}
         counts = {"better": better, "worse": worse, "same": self.changes[Change.SAME]}
-        if self.winner is None:
-            text = _("Over the dataset, the difference is within the noise.")
-        elif self.winner:
-            text = _("%(new)s is better than %(old)s, beyond the noise.") % names
-        else:
-            text = _("%(new)s is worse than %(old)s, beyond the noise.") % names
-        parts = [
-            _("Cases: %(better)d better, %(worse)d worse, %(same)d the same.") % counts,
-            text,
-            _("Equal candidates would differ this much %(chance)s of the time.") % names,
-        ]
-        if better + worse < noise.FEWEST_CASES:
-            parts.append(_("It takes at least %d changed cases to tell.") % noise.FEWEST_CASES)
-        if clear := sum(map(self.is_clear, self.rows)):
-            message = ngettext(
-                "In %d case, the repeats show a change beyond the noise.",
-                "In %d cases, the repeats show a change beyond the noise.",
-                clear,
+        parts = [_("Cases: %(better)d better, %(worse)d worse, %(same)d the same.") % counts]
+        if clear := Counter(row.change for row in self.rows if self.is_clear(row)):
+            counts = {"better": clear[Change.BETTER], "worse": clear[Change.WORSE]}
+            text = _(
+                "Cases that changed beyond their own noise: %(better)d better, %(worse)d worse."
             )
-            parts.append(message % clear)
+            parts.append(text % counts)
+        names = {"new": self.labels[-1], "old": self.labels[0], "chance": _percent(self.chance)}
+        if self.winner is None:
+            parts.append(_("Over the dataset, the difference is within the noise."))
+        elif self.winner:
+            parts.append(_("%(new)s is better than %(old)s, beyond the noise.") % names)
+        else:
+            parts.append(_("%(new)s is worse than %(old)s, beyond the noise.") % names)
+        if better + worse < noise.FEWEST_CASES:
+            text = _("It takes at least %d changed cases to say that one is better in general.")
+            parts.append(text % noise.FEWEST_CASES)
+        else:
+            parts.append(
+                _("Equal candidates would differ this much %(chance)s of the time.") % names
+            )
         return " ".join(parts)
 
 

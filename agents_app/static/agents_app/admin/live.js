@@ -39,12 +39,14 @@ addEventListener("DOMContentLoaded", () => {
       merge(region, regions(page).find((each) => each.dataset.live === region.dataset.live));
     }
     if (typing) scrollBy(0, typing.getBoundingClientRect().top - top);
-    source.dataset.version = page.querySelector("[data-version-url]").dataset.version;
+    const marker = page.querySelector("[data-version-url]");
+    if (marker) source.dataset.version = marker.dataset.version;
+    else source.remove(); // The page will not change again.
   }
 
   async function keepRefreshing() {
     source.hidden = await refresh().then(() => true, () => false);
-    setTimeout(keepRefreshing, PAUSE);
+    if (source.isConnected) setTimeout(keepRefreshing, PAUSE);
   }
   setTimeout(keepRefreshing, PAUSE);
 });
