@@ -62,6 +62,12 @@ class ApprovalAdmin(ActionAdmin):
     search_help_text = _("An approval's or run's id or its start, a tool, a username or an email.")
     actions = ("approve_selected", "deny_selected")
 
+    def title_of(self, row: Approval) -> str:
+        return gettext("%(tool)s, for %(user)s") % {
+            "tool": row.call.name,
+            "user": self.owner(row) or "-",
+        }
+
     @admin.display(description=_("tool"))
     def tool(self, approval: Approval) -> str:
         return approval.call.name

@@ -1,12 +1,14 @@
 """What the app's admins share: lists that stay cheap on large tables, and read-only pages."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 from uuid import UUID
 
+from django import forms
 from django.contrib import admin, messages
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.contrib.admin.utils import unquote
 from django.contrib.auth import get_user_model
 from django.core.exceptions import PermissionDenied
@@ -29,14 +31,15 @@ from django.views.decorators.http import require_POST
 
 from agents_app.conf import conf
 from agents_app.errors import AgentsError
-from agents_app.models import Submission
+from agents_app.models import AgentRecord, Conversation, McpServer, Memory, Submission
 from agents_app.models.fields import TenantField
 from agents_app.models.tenancy import tenant_path
 from skills_app.admin_guards import scopes
 from skills_app.admin_guards.admin import GuardedAdmin
 
-from . import index, tenants
-from .display import status_badge
+from . import confirmation, index, tenants
+from .display import status_badge, with_note
+from .user_fields import UserField, users_known_as
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -54,16 +57,6 @@ def starts_with(field: str, term: str) -> Q:
     if not re.fullmatch(r"[0-9a-fA-F]{4,32}", digits := term.replace("-", "")):
         return Q()
     return Q((f"{field}__range", (UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f")))))
-
-
-def _users_known_as(term: str, lookup: str = "exact") -> list[Any]:
-    """By username, or by an email address in any case, which several users may share."""
-    user = get_user_model()
-    known = Q((f"{user.USERNAME_FIELD}__{lookup}", term))
-    email = user.get_email_field_name()
-    if "@" in term and any(field.name == email for field in user._meta.concrete_fields):
-        known |= Q((f"{email}__iexact", term))
-    return list(user._default_manager.filter(known).values_list("pk", flat=True))
 
 
 class CappedPaginator(AnyPaginator):
@@ -90,6 +83,8 @@ class BaseAdmin(GuardedAdmin):
     lookups: tuple[str, ...] = ()
     """The fields that a list's address may filter by."""
     deletes_in_bulk = True
+    confirmations: ClassVar[Mapping[str, Any]] = {}
+    """What cannot be undone about each button ``NAME``, and its list action ``NAME_selected``."""
 
     class Media:
         css = {"all": ["agents_app/admin/admin.css"]}
@@ -97,6 +92,32 @@ class BaseAdmin(GuardedAdmin):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         index.install(self.admin_site)
+        own = self.has_delete_permission
+
+        def may_delete(request: HttpRequest, obj: Any = None) -> bool:
+            return (obj is not None and self._goes_with_owner(request)) or own(request, obj)
+
+        self.has_delete_permission = may_delete  # type: ignore[method-assign]
+
+    def _goes_with_owner(self, request: HttpRequest) -> bool:
+        """Django asks about each row that goes with a user, an agent or a server that is deleted.
+
+        Only conversations and memories need a permission of their own.
+        """
+        page = request.resolver_match.url_name if request.resolver_match else ""
+        owners = [model._meta for model in (get_user_model(), AgentRecord, McpServer)]
+        deleting = any(
+            page == f"{owner.app_label}_{owner.model_name}_{view}"
+            for owner in owners
+            for view in ("delete", "changelist")
+            if owner.model is not self.model
+        )
+        guarded = self.model in (Conversation, Memory)
+        return deleting and not guarded and tenants.limited_to(request) is None
+
+    def title_of(self, row: Any) -> str:
+        """For those who may view the row. Its ``str`` also goes where others can read it."""
+        return str(row)
 
     @property
     def shows_tenants(self) -> bool:
@@ -130,6 +151,9 @@ class BaseAdmin(GuardedAdmin):
         return super().formfield_for_dbfield(db_field, request, **kwargs)
 
     def formfield_for_foreignkey(self, db_field: Any, request: Any, **kwargs: Any) -> Any:
+        if db_field.related_model is get_user_model() and db_field.name in self.raw_id_fields:
+            hint = {"class": "vTextField", "placeholder": _("A username or an email address")}
+            kwargs |= {"form_class": UserField, "widget": forms.TextInput(hint)}
         field: Any = super().formfield_for_foreignkey(db_field, request, **kwargs)
         if field and tenant_path(db_field.related_model):
             field.queryset = scopes.scope_of(request, db_field.related_model).narrow(field.queryset)
@@ -153,14 +177,35 @@ class BaseAdmin(GuardedAdmin):
         self, request: HttpRequest, queryset: QuerySet[Any], *args: Any, **kwargs: Any
     ) -> Any:
         """“Select all 1000” means the rows that the list counted, however many more match."""
-        if request.POST.get("select_across", "0") != "0":
+        if across := request.POST.get("select_across", "0") != "0":
             cap = CappedPaginator.cap
             listed = list(queryset.values_list("pk", flat=True)[: cap + 1])
             if len(listed) > cap:
                 queryset = queryset.filter(pk__in=listed[:cap])
                 notice = _("More rows match, and only the first %d were selected.") % cap
                 self.message_user(request, notice, messages.WARNING)
+        asked = {*request.POST.getlist("action")} & {*self.get_actions(request)}
+        for name in self.confirmations:
+            if f"{name}_selected" in asked and confirmation.is_due(request):
+                ticked = request.POST.getlist(ACTION_CHECKBOX_NAME)
+                if rows := list(queryset if across else queryset.filter(pk__in=ticked)):
+                    return self._ask(request, name, rows, request.get_full_path())
         return super().response_action(request, queryset, *args, **kwargs)
+
+    def _ask(self, request: HttpRequest, name: str, rows: list[Any], back: str) -> HttpResponse:
+        listed = rows[: confirmation.MAX_LISTED]
+        return self.page(
+            request,
+            confirmation.TEMPLATE,
+            None,
+            title=_("Are you sure?"),
+            original=_("Are you sure?"),
+            consequence=self.confirmations[name],
+            names=[self.title_of(row) for row in listed],
+            more=len(rows) - len(listed),
+            fields=confirmation.fields_to_repeat(request),
+            back=back,
+        )
 
     def find(self, request: HttpRequest, object_id: str) -> Any:
         if (obj := self.get_object(request, unquote(object_id))) is None:
@@ -182,6 +227,8 @@ class BaseAdmin(GuardedAdmin):
                 raise PermissionDenied
             if obj is None:
                 raise Http404
+            if name in self.confirmations and confirmation.is_due(request):
+                return self._ask(request, name, [obj], self.address("change", obj.pk))
             return handle(request, obj)
 
         guarded = self.admin_site.admin_view(view)
@@ -221,7 +268,7 @@ class BaseAdmin(GuardedAdmin):
         context = {
             **self.admin_site.each_context(request),
             "title": capfirst(self.opts.verbose_name),
-            "subtitle": obj and str(obj),
+            "subtitle": obj and self.title_of(obj),
             "opts": self.opts,
             "original": obj,
             "media": self.media,
@@ -248,6 +295,10 @@ class RecordAdmin(BaseAdmin):
     def whose(self, row: Any) -> Any:
         return row.user  # which may be a visitor
 
+    def titled(self, row: Any) -> str:
+        """For a list's first column."""
+        return with_note(self.title_of(row), row)
+
     def with_id(self, term: str) -> list[Q]:
         """The ways in which the term may be the start of an id. Each must use an index."""
         return [starts_with("pk", term)]
@@ -265,14 +316,14 @@ class RecordAdmin(BaseAdmin):
     def _matching(self, request: HttpRequest, term: str) -> Q:
         """A user or an id finds only its own rows, which spares the search for text."""
         owned = f"{self.owner_field}__in"
-        if owners := _users_known_as(term):
+        if owners := users_known_as(term):
             return Q((owned, owners))
         # One at a time, because no index serves an OR across tables.
         rows = self.rows_of(request, self.model).values_list("pk", flat=True)
         ids = [pk for way in self.with_id(term) if way for pk in rows.filter(way)]
         if ids and len(term) >= SHORT_ID:
             return Q(pk__in=ids)
-        return Q(pk__in=ids) | Q((owned, _users_known_as(term, "iexact"))) | self.with_text(term)
+        return Q(pk__in=ids) | Q((owned, users_known_as(term, "iexact"))) | self.with_text(term)
 
     def list_context(self, request: HttpRequest) -> dict[str, Any]:
         # Django's title would be "Select run to change".

@@ -5,6 +5,7 @@ from django.contrib import admin, messages
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.urls import URLPattern
+from django.utils.text import capfirst
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
@@ -83,10 +84,8 @@ class IncidentAdmin(RunOperations):
     detail_template = "admin/agents_app/incident/detail.html"
     change_list_template = "admin/agents_app/console_list.html"
     list_display = (
-        "__str__",
+        "heading",
         "outcome_and_notes",
-        "cause",
-        "subject",
         "owner",
         "opened_at",
         "attempt_count",
@@ -99,6 +98,13 @@ class IncidentAdmin(RunOperations):
     search_help_text = _("An incident's or run's id, a request id, a username or an email.")
     actions = ("acknowledge_selected", *RunOperations.actions)
 
+    def title_of(self, row: Incident) -> str:
+        return f"{capfirst(row.get_cause_display())}: {row.agent or row.run.kind}"
+
+    @admin.display(description=_("incident"))
+    def heading(self, incident: Incident) -> str:
+        return self.titled(incident)
+
     @admin.display(description=_("outcome"))
     def outcome_and_notes(self, incident: Incident) -> str:
         notes = [
@@ -106,10 +112,6 @@ class IncidentAdmin(RunOperations):
             gettext("acknowledged") if incident.acknowledged_at else "",
         ]
         return with_note(_outcome_badge(incident), ", ".join(filter(None, notes)))
-
-    @admin.display(description=_("agent"))
-    def subject(self, incident: Incident) -> Any:
-        return incident.agent or incident.run
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Incident]:
         rows = super().get_queryset(request).select_related(*self.list_select_related)

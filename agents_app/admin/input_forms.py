@@ -27,7 +27,7 @@ class InputForm(forms.Form):
         self.names = list(schema.get("properties") or {})
         for number, name in enumerate(self.names):
             wanted = schema["properties"][name]
-            field = _field(wanted, name in _list(schema.get("required")))
+            field = field_for(wanted, name in _list(schema.get("required")))
             field.label, field.disabled = str(wanted.get("title") or name), disabled
             field.help_text = escape(wanted.get("description") or "")
             self.fields[str(number)] = field
@@ -60,7 +60,7 @@ def _host(url: str) -> str:
         return ""
 
 
-def _field(schema: Schema, required: bool) -> forms.Field:
+def field_for(schema: Schema, required: bool) -> forms.Field:
     kind, default = schema.get("type"), schema.get("default")
     common: Schema = {"required": required, "initial": default}
     if kind == "boolean":

@@ -65,6 +65,7 @@ class McpServerAdmin(BaseAdmin):
     search_fields = ("name", "server_id")
     raw_id_fields = ("owner",)
     actions = ("connect_selected",)
+    confirmations = {"sign_out": _("Agents lose this server until someone authorises it again.")}
     stored_in = {
         "token": "encrypted_headers",
         "header_lines": "encrypted_headers",

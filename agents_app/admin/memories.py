@@ -32,6 +32,9 @@ class MemoryAdmin(BaseAdmin):
     def list_context(self, request: HttpRequest) -> dict[str, Any]:
         return {"title": capfirst(self.opts.verbose_name_plural)}
 
+    def form_context(self, request: HttpRequest, obj: Memory) -> dict[str, Any]:
+        return {"subtitle": self.heading(obj)}
+
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
 

@@ -6,6 +6,7 @@ from django.contrib import admin
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.urls import URLPattern
+from django.utils.text import Truncator
 from django.utils.translation import gettext, ngettext_lazy
 from django.utils.translation import gettext_lazy as _
 
@@ -27,7 +28,7 @@ BADGES: dict[str, str] = {
 class ChannelMessageAdmin(ActionAdmin):
     detail_template = "admin/agents_app/channelmessage/detail.html"
     owner_field = "thread__conversation__owner"
-    list_display = ("heading", "correspondent", "state", "created_at", "problem")
+    list_display = ("heading", "state", "created_at", "problem")
     list_filter = ("status",)
     lookups = ("status",)
     list_select_related = ("thread",)
@@ -41,13 +42,13 @@ class ChannelMessageAdmin(ActionAdmin):
         by_address = Q(thread__address__iexact=search_term.strip())
         return (found | queryset.filter(by_address) if search_term.strip() else found), False
 
+    def title_of(self, row: ChannelMessage) -> str:
+        incoming = row.status in row.INCOMING
+        return (gettext("From %s") if incoming else gettext("To %s")) % row.thread.address
+
     @admin.display(description=_("message"))
     def heading(self, message: ChannelMessage) -> str:
-        return str(message)
-
-    @admin.display(description=_("address"))
-    def correspondent(self, message: ChannelMessage) -> str:
-        return message.thread.address
+        return self.titled(message)
 
     @admin.display(description=_("status"))
     def state(self, message: ChannelMessage) -> str:
@@ -55,7 +56,7 @@ class ChannelMessageAdmin(ActionAdmin):
 
     @admin.display(description=_("last error"))
     def problem(self, message: ChannelMessage) -> str | None:
-        return message.error or None
+        return Truncator(message.error).chars(120) or None
 
     def detail_context(self, request: HttpRequest, obj: ChannelMessage) -> dict[str, Any]:
         unsent = obj.status in (State.PENDING, State.FAILED)

@@ -4,6 +4,7 @@ from django.contrib import admin, messages
 from django.contrib.auth import get_user_model
 from django.db.models import QuerySet
 from django.http import HttpRequest
+from django.urls import URLPattern
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
@@ -39,6 +40,25 @@ class OAuthGrantAdmin(BaseAdmin):
         "revoked_at",
     )
     actions = ("revoke_selected",)
+    confirmations = {
+        "revoke": _("These applications lose their access until their users authorise them again.")
+    }
+    search_help_text = _("An application's name or client ID, or a username.")
+
+    def title_of(self, row: OAuthGrant) -> str:
+        return gettext("%(application)s, for %(user)s") % {"application": row, "user": row.user}
+
+    def list_context(self, request: HttpRequest) -> dict[str, Any]:
+        return {"title": self.opts.verbose_name_plural}
+
+    def get_urls(self) -> list[URLPattern]:
+        return [
+            self.button("revoke", self._revoke, self.has_change_permission),
+            *super().get_urls(),
+        ]
+
+    def _revoke(self, request: HttpRequest, grants: list[OAuthGrant]) -> None:
+        self.revoke_selected(request, OAuthGrant.objects.filter(pk=grants[0].pk))
 
     @admin.display(description=_("application"))
     def heading(self, grant: OAuthGrant) -> str:
@@ -58,7 +78,11 @@ class OAuthGrantAdmin(BaseAdmin):
         return False
 
     def form_context(self, request: HttpRequest, obj: OAuthGrant | None) -> dict[str, Any]:
-        return {"show_save": False, "show_save_and_continue": False}
+        return {
+            "title": self.opts.verbose_name,
+            "subtitle": obj and self.title_of(obj),
+            "may_revoke": obj and not obj.revoked_at and self.has_change_permission(request, obj),
+        }
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         """Nothing can be edited, and a save could undo a refresh or a revocation."""

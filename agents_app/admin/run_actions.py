@@ -11,7 +11,7 @@ from django.urls import URLPattern
 from django.utils.translation import gettext, ngettext, ngettext_lazy
 from django.utils.translation import gettext_lazy as _
 
-from agents_app.models import Run, Status
+from agents_app.models import Conversation, Run, Status
 from agents_app.services import incidents, runs
 from agents_app.turns.submission import TURN
 
@@ -20,6 +20,7 @@ from .base import ActionAdmin
 
 class RunOperations(ActionAdmin):
     actions: Any = ("retry_selected", "cancel_selected")
+    confirmations = {"cancel": _("These runs stop for good. What they have done so far is kept.")}
 
     def has_operate_permission(self, request: HttpRequest, run: Run | None = None) -> bool:
         site = self.admin_site
@@ -31,10 +32,15 @@ class RunOperations(ActionAdmin):
         allowed = self.has_operate_permission(request, run)
         retryable = allowed and run.status == Status.FAILED and run.kind == TURN
         refusal = incidents.retry_refusal(run) if retryable else None
+        again = incidents.retry_of(run)
+        may_read = again and self.may_view(request, Conversation, again.conversation)
         return {
+            "retried_as": again,
+            "may_view_retry": again and self.may_view(request, Run, again),
+            "retry_answer": incidents.answer_of(again) if again and may_read else "",
             "may_cancel": allowed and not run.ended,
             "may_retry": retryable and not refusal,
-            "retry_refusal": refusal,
+            "retry_refusal": None if again else refusal,
         }
 
     def get_urls(self) -> list[URLPattern]:

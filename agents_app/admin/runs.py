@@ -148,8 +148,19 @@ class RunAdmin(MakesCases, RunOperations):
     )
     search_help_text = _("A run's id or its start, an error's reference, a username or an email.")
 
+    def title_of(self, row: Run) -> str:
+        name = runs.name_of(row) or row.agent or row.kind
+        return (
+            gettext("%(name)s, for %(user)s") % {"name": name, "user": row.user}
+            if row.user
+            else str(name)
+        )
+
     @admin.display(description=_("run"))
     def heading(self, run: Run) -> str:
+        return with_note(self.title_of(run), self._kind_and_id(run))
+
+    def _kind_and_id(self, run: Run) -> str:
         if name := runs.name_of(run):
             return f"{run} ({name})"
         if run.is_trial:

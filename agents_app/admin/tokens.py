@@ -37,6 +37,7 @@ class ApiTokenAdmin(BaseAdmin):
     search_fields = ("name", "^prefix", f"=user__{get_user_model().USERNAME_FIELD}")
     raw_id_fields = ("user",)
     actions = ("revoke_selected",)
+    confirmations = {"revoke": _("These tokens stop working at once, and for good.")}
 
     @admin.display(description=_("token"))
     def heading(self, token: ApiToken) -> str:

@@ -19,9 +19,9 @@ from agents_app.conf import conf
 from agents_app.models import Conversation, Run, WebhookAttempt, WebhookDelivery, WebhookEndpoint
 from agents_app.webhooks import deliveries, signing
 
-from .base import ActionAdmin, BaseAdmin, starts_with
+from .base import SHORT_ID, ActionAdmin, BaseAdmin, starts_with
 from .deletion import Summary, describe
-from .display import badge, duration, readable
+from .display import badge, duration, readable, with_note
 from .tenants import limited_to
 
 
@@ -87,6 +87,9 @@ class WebhookEndpointAdmin(BaseAdmin):
     search_fields = ("url",)
     raw_id_fields = ("user",)
     readonly_fields = ("created_at", "rotated_at")
+    confirmations = {
+        "rotate": _("The current secret stops signing in 24 hours. Give the receiver the new one.")
+    }
 
     @admin.display(description=_("endpoint"))
     def heading(self, endpoint: WebhookEndpoint) -> str:
@@ -215,9 +218,12 @@ class WebhookDeliveryAdmin(ActionAdmin):
     def with_id(self, term: str) -> list[Q]:
         return [*super().with_id(term.removeprefix("msg_")), starts_with("run__id", term)]
 
+    def title_of(self, row: WebhookDelivery) -> str:
+        return gettext("%(event)s to %(endpoint)s") % {"event": row.event, "endpoint": row.endpoint}
+
     @admin.display(description=_("delivery"))
     def heading(self, delivery: WebhookDelivery) -> str:
-        return str(delivery)
+        return with_note(delivery.event, str(delivery.pk)[:SHORT_ID])
 
     @admin.display(description=_("status"))
     def state(self, delivery: WebhookDelivery) -> str:

@@ -11,7 +11,9 @@ from agents_app.auth.staff import staff_tenants
 from agents_app.engine.recovery import GIVEN_UP
 from agents_app.errors import Conflict
 from agents_app.models import Incident, Message, Run, Status
+from agents_app.turns.data import TurnInput
 from agents_app.turns.submission import TURN
+from agents_app.turns.transcript import text_of
 from agents_app.usage.limits import LIMIT_CODES
 
 from . import turns
@@ -61,6 +63,23 @@ def retry_refusal(run: Run) -> str | None:
     if not permits(run.owner, run.conversation.agent, run.tenant):
         return _("Its owner may no longer use this agent.")
     return None
+
+
+def retry_of(run: Run) -> Run | None:
+    """The turn that took a failed one's question up again, whoever asked for it."""
+    if run.kind != TURN or run.status != Status.FAILED or run.parent_id or not run.conversation:
+        return None
+    later = Run.objects.in_line(run.conversation).filter(position__gt=run.position)
+    following = later.exclude(status=Status.CANCELLED, started_at=None).order_by("position").first()
+    if following is None or following.kind != TURN:
+        return None
+    given = TurnInput.of(following)
+    return None if given.messages or given.direct or given.task else following
+
+
+def answer_of(run: Run) -> str:
+    answers = Message.objects.filter(run=run, role=Message.Role.ASSISTANT)
+    return text_of(last.parts) if (last := answers.order_by("position").last()) else ""
 
 
 def retry(run: Run) -> Run:

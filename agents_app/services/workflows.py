@@ -105,12 +105,32 @@ def signal(
             return earlier
         if change is None or change.run.ended:
             raise Conflict(_("The workflow has ended."))
+        _check_payload(stored, payload_schema(run, name))
         if run.events.filter(taken_at=None).count() >= conf.MAX_WORKFLOW_EVENTS:
             raise TooMany(
                 _("The workflow has %d events that it has not taken.") % conf.MAX_WORKFLOW_EVENTS
             )
         transitions.resume(change)
         return run.events.create(name=name, payload=stored, idempotency_key=key)
+
+
+def payload_schema(run: Run, event: str) -> dict[str, Any] | None:
+    """Of the step that now waits for this event, if it names a type."""
+    waiting = run.steps.filter(kind=Step.Kind.EVENT, settled_at=None)
+    return next((s.input.get("schema") for s in waiting if s.input["event"] == event), None)
+
+
+def _check_payload(payload: Any, schema: dict[str, Any] | None) -> None:
+    if schema is None:
+        return
+    from jsonschema import Draft202012Validator  # slow to import
+
+    if error := next(Draft202012Validator(schema).iter_errors(payload), None):
+        where = ".".join(map(str, ("payload", *error.absolute_path)))
+        message = _("“%(where)s” does not fit what the workflow waits for: %(problem)s.")
+        raise InvalidInput(
+            message % {"where": where, "problem": error.message[:300]}, field="payload"
+        )
 
 
 def successor_of(run: Run) -> Run | None:

@@ -24,7 +24,7 @@ from agents_app.sender import OfRun
 from agents_app.tools.calling import call
 from agents_app.tools.context import Sealed
 from agents_app.tools.results import as_error
-from agents_app.tools.schema import InvalidArguments
+from agents_app.tools.schema import InvalidArguments, json_schema, validated
 from agents_app.turns import structured_output
 
 from . import agent_steps
@@ -187,26 +187,38 @@ class Steps(Sealed, OfRun):
             journal.wait(step, check)
 
     def wait_for_event(
-        self, name: str, *, event: str = "", timeout: Duration | None = None, key: Any = None
+        self,
+        name: str,
+        *,
+        event: str = "",
+        timeout: Duration | None = None,
+        key: Any = None,
+        payload: type[BaseModel] | None = None,
     ) -> Any:
-        """The payload of the oldest event called ``event``, or ``name``, that no step has taken."""
+        """The payload of the oldest event called ``event``, or ``name``, that no step has taken.
+
+        Given a model as ``payload``, it returns an instance, and the step fails if there is none.
+        """
         journal, event = self._journal, event or name
         due_at = None if timeout is None else _deadline(timeout, "timeout", name)
+        typed = {"schema": json_schema(payload)} if payload else {}
 
         def check(change: Change) -> None:
             sent = WorkflowEvent.objects.filter(run=self.run.id, name=event, taken_at=None)
             if found := (sent.filter(created_at__lte=step.due_at) if step.due_at else sent).first():
                 sent.filter(pk=found.pk).update(taken_at=clock.now())
-                journal.settle(step, change, State.COMPLETED, output=found.payload)
+                error = _misfit(payload, found.payload) if payload else ""
+                state = State.FAILED if error else State.COMPLETED
+                journal.settle(step, change, state, output=found.payload, error=error)
             elif is_past(step.due_at):
                 journal.settle(step, change, State.TIMED_OUT, error=f"No “{event}” came in time.")
 
         with journal.stepping():
-            step = journal.next(Step.Kind.EVENT, name, key, {"event": event})
+            step = journal.next(Step.Kind.EVENT, name, key, {"event": event, **typed})
             if step.pk is None:
                 step.due_at = due_at
             journal.wait(step, check)
-        return journal.result(step)
+        return validated(payload, journal.result(step)) if payload else journal.result(step)
 
     @overload
     def prompt(
@@ -270,3 +282,11 @@ def _seconds(duration: Duration, field: str, step: str) -> float:
             f"“{field}” of the step “{step}” must be seconds or a timedelta, up to 100 years."
         )
     return max(seconds, 0)
+
+
+def _misfit(model: type[BaseModel], payload: Any) -> str:
+    try:
+        validated(model, payload)
+    except InvalidArguments as error:
+        return f"The event's payload does not fit {model.__name__}. {error}"
+    return ""

@@ -1,10 +1,13 @@
+import hashlib
 from typing import TYPE_CHECKING, Any
 
 from django import forms
+from django.db import transaction
 from django.template.defaultfilters import filesizeformat
 from django.utils.translation import gettext_lazy as _
 
 from skills_app import library
+from skills_app.conf import conf
 from skills_app.errors import SkillError
 from skills_app.models import Skill
 from skills_app.sources.base import check_size
@@ -52,12 +55,12 @@ class SkillForm(ModelForm):
         label=_("Add files"),
         required=False,
         allow_empty_file=True,
-        help_text=_("A file replaces one with the same path."),
+        help_text=_("A file replaces the one with its name, in any folder unless you name one."),
     )
     folder = forms.CharField(
         label=_("Into the folder"),
         required=False,
-        help_text=_("Such as scripts or references. Leave blank to put them beside SKILL.md."),
+        help_text=_("Such as scripts or references. If blank, new files go beside SKILL.md."),
     )
     note = forms.CharField(
         label=_("Note"),
@@ -69,6 +72,7 @@ class SkillForm(ModelForm):
     based_on = forms.IntegerField(required=False, widget=forms.HiddenInput)
 
     package: library.Package
+    replaced: list[str]
 
     class Meta:
         model = Skill
@@ -109,11 +113,70 @@ class SkillForm(ModelForm):
         check_size(sum(file.size for file in data["add"]))  # before any is read
         stored = library.files_of(skill.current) if skill.current else {}
         files = {path: content for path, content in stored.items() if path not in data["remove"]}
+        kept, added = set(files), set[str]()
         for file in data["add"]:
-            files[library.clean_path(f"{data['folder'] or '.'}/{file.name}")] = file.read()
+            path = _destination(file.name, data["folder"], kept)
+            if path in added:
+                raise SkillError(_("Two of the files are named %r.") % file.name)
+            added.add(path)
+            files[path] = file.read()
+        self.replaced = sorted(added & kept)
         package = library.package(data["text"], files, skill.name)
         library.check_name(package.name, skill)
         return package
+
+
+def _destination(name: str, folder: str, existing: set[str]) -> str:
+    path = library.clean_path(f"{folder or '.'}/{name}")
+    if folder or path in existing:
+        return path
+    namesakes = sorted(other for other in existing if other.rpartition("/")[2] == path)
+    if len(namesakes) > 1:
+        refusal = _("%(name)s could replace any of %(paths)s. Name its folder.")
+        raise SkillError(refusal % {"name": name, "paths": ", ".join(namesakes)})
+    return namesakes[0] if namesakes else path
+
+
+def as_text(data: bytes) -> str | None:
+    """None unless a browser's text box can hold it and give it back."""
+    if len(data) > conf.MAX_MANIFEST_BYTES or b"\x00" in data:
+        return None
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+class FileForm(forms.Form):
+    """Edits one text file of a skill."""
+
+    text = forms.CharField(
+        label=_("Text"),
+        strip=False,
+        required=False,
+        widget=forms.Textarea({"rows": 25, "class": "skills-source", "spellcheck": "false"}),
+    )
+    note = SkillForm.declared_fields["note"]
+    based_on = forms.CharField(widget=forms.HiddenInput)  # the digest of what was opened
+
+    def save(self, skill: Skill, path: str, user: Any) -> library.Saved:
+        with transaction.atomic():
+            skill = Skill.objects.select_for_update().get(pk=skill.pk)
+            assert skill.current
+            files = library.files_of(skill.current)
+            digest = hashlib.sha256(stored := files.get(path, b"")).hexdigest()
+            if digest != self.cleaned_data["based_on"]:
+                self.data = {**dict(self.data.items()), "based_on": digest}
+                refusal = _(
+                    "Someone changed this file while you were editing. Save again to replace it."
+                )
+                raise SkillError(refusal)
+            # A browser sends every line ending as CRLF, which would break a shell script.
+            text = self.cleaned_data["text"].replace("\r\n", "\n")
+            files[path] = (text.replace("\n", "\r\n") if b"\r\n" in stored else text).encode()
+            package = library.package(skill.current.text, files, skill.name)
+            note = self.cleaned_data["note"] or _("Edited %s.") % path
+            return library.save(package, skill=skill, user=user, note=str(note))
 
 
 class UploadForm(forms.Form):

@@ -17,11 +17,11 @@ from django.views.decorators.http import require_POST, require_safe
 
 from skills_app import archives, library
 from skills_app.admin.base import BaseAdmin
-from skills_app.admin.forms import SkillForm, UploadForm
+from skills_app.admin.forms import FileForm, SkillForm, UploadForm, as_text
 from skills_app.admin.preview import preview
 from skills_app.conf import conf
 from skills_app.errors import SkillError
-from skills_app.models import Skill, SkillVersion
+from skills_app.models import Skill, SkillFile, SkillVersion
 
 MAX_MESSAGES = 10
 
@@ -78,6 +78,8 @@ class SkillAdmin(BaseAdmin):
         skill = context["original"]
         text = context["adminform"].form["text"].value() or ""
         context["preview"] = preview(text, skill.name if skill else "")
+        if skill and skill.current:
+            context["files"] = skill.current.files.order_by("path").values("pk", "path")
         return super().render_change_form(request, context, *args, **kwargs)
 
     def save_model(self, request: HttpRequest, obj: Skill, form: Any, change: bool) -> None:
@@ -88,6 +90,9 @@ class SkillAdmin(BaseAdmin):
         library.set_enabled(Skill.objects.filter(pk=saved.skill.pk), obj.enabled)
         obj.pk = saved.skill.pk
         obj.refresh_from_db()
+        if form.replaced:
+            names = Truncator(", ".join(form.replaced)).chars(300)
+            self.message_user(request, gettext("Replaced %s.") % names)
         for warning in saved.version.warnings:
             self.message_user(request, warning, messages.WARNING)
 
@@ -147,6 +152,7 @@ class SkillAdmin(BaseAdmin):
         views: list[tuple[str, str, Any]] = [
             ("preview", "preview/", require_POST(self.preview_view)),
             ("upload", "upload/", self.upload_view),
+            ("edit_file", "<int:pk>/file/", self.edit_file_view),
             ("versions", "<int:pk>/versions/", require_safe(self.versions_view)),
             ("version", version, require_safe(self.version_view)),
             ("restore", f"{version}restore/", require_POST(self.restore_view)),
@@ -183,6 +189,28 @@ class SkillAdmin(BaseAdmin):
         limits = {"bytes": conf.MAX_ZIP_BYTES, "entries": conf.MAX_ZIP_ENTRIES}
         context = {"form": form, "errors": form.errors, "limits": limits}
         return self.page(request, "upload", gettext("Upload skills"), **context)
+
+    def edit_file_view(self, request: HttpRequest, pk: int) -> HttpResponse:
+        skill, name = self.skill(request, pk), request.GET.get("path", "").replace("\x00", "")
+        require(self.has_change_permission(request, skill))
+        file = get_object_or_404(SkillFile, version=skill.current_id, path=name)
+        if (text := as_text(bytes(file.blob.data))) is None:
+            refusal = gettext(
+                "%(path)s is not UTF-8 text of up to %(limit)d bytes. Upload a new one."
+            )
+            told = refusal % {"path": name, "limit": conf.MAX_MANIFEST_BYTES}
+            self.message_user(request, told, messages.WARNING)
+            return redirect(self.address("change", pk))
+        sent = request.POST if request.method == "POST" else None
+        form = FileForm(sent, initial={"text": text, "based_on": file.blob_id})
+        if form.is_valid():
+            try:
+                self.report(request, [form.save(skill, name, request.user)])
+            except SkillError as error:
+                form.add_error(None, str(error))
+            else:
+                return redirect(self.address("change", pk))
+        return self.page(request, "file", name, original=skill, form=form, errors=form.errors)
 
     def versions_view(self, request: HttpRequest, pk: int) -> HttpResponse:
         skill = self.skill(request, pk)

@@ -21,6 +21,7 @@ from django.utils.safestring import mark_safe
 from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_post_parameters, sensitive_variables
 
+from . import notices
 from .forms import GuardedForm
 from .models import BaseSubmission
 from .scopes import Scope, scope_of
@@ -104,7 +105,8 @@ class GuardedAdmin(ModelAdmin):
         routes = self.get_urls()
         for route in routes:
             if isinstance(route, URLPattern):
-                route.callback = self.admin_site.admin_view(self._once(route.callback))
+                view = self.admin_site.admin_view(self._once(route.callback))
+                route.callback = notices.naming_limits(view)
         return routes
 
     def _once(self, view: Callable[..., Any]) -> Callable[..., Any]:
@@ -117,6 +119,7 @@ class GuardedAdmin(ModelAdmin):
                 response = view(request, *args, **kwargs)
                 if isinstance(response, SimpleTemplateResponse):
                     response.add_post_render_callback(partial(_add_hidden_fields, request))
+                    response.add_post_render_callback(notices.name_time_zone)
                 elif not response.streaming:
                     _add_hidden_fields(request, response)
                 return response

@@ -42,6 +42,7 @@ def test_every_page_works_under_a_strict_policy(page, live_server, owner, storem
     page.goto(f"{live_server}{url('run', 'change', queued)}")
     shoot("run-queued")
     page.get_by_role("button", name="Cancel this run").click()
+    page.get_by_role("button", name="Yes").click()
     page.get_by_text("Cancelled 1 run.").wait_for()
     page.goto(f"{live_server}{url('apitoken', 'add')}")
     page.get_by_role("button", name="Save").click()

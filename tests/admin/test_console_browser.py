@@ -52,5 +52,5 @@ def test_from_the_overview_to_a_retry(page, live_server, incident, shoot):
     page.get_by_role("button", name="Retry this turn").click()
     page.get_by_text("Retried 1 turn.").wait_for()
     page.goto(f"{live_server}{url('run', 'change', incident.run)}")
-    assert page.get_by_text("It is no longer the last turn").is_visible()
+    assert page.get_by_role("link", name="View the new turn").is_visible()
     check("run")

@@ -22,9 +22,11 @@ def test_a_double_click_and_a_reload_rotate_once(page, live_server, owner, shoot
         return claim(submitted)
 
     page.goto(f"{live_server}{url('webhookendpoint', 'change', endpoint)}")
+    page.get_by_role("button", name="Rotate the secret").click()
+    page.get_by_role("button", name="Yes").wait_for()
     with monkeypatch.context() as patched:
         patched.setattr(Submitted, "claim", claim_together)
-        page.get_by_role("button", name="Rotate the secret").dblclick(delay=200)
+        page.get_by_role("button", name="Yes").dblclick(delay=200)
         shown = page.locator(".agents-secret").inner_text()
     page.reload()
     assert page.locator(".agents-secret").inner_text() == shown

@@ -36,7 +36,7 @@ def test_starting_needs_the_add_permission_and_the_workflows_own(limited):
     assert limited("change_run").post(start, {"workflow": "gate"}).status_code == 403
     for form, field in [
         ({"workflow": "for_superusers"}, "workflow"),
-        ({"workflow": "judge"}, "input"),
+        ({"workflow": "judge", "input": ""}, "input"),
     ]:
         assert list(clerk.post(start, form).context["adminform"].form.errors) == [field]
     assert clerk.post(start, {"workflow": "gate"}).url == url("run", "change", Run.objects.get())
@@ -66,14 +66,15 @@ def test_triage_and_a_schedule_in_a_browser(page, live_server, shoot):
 
     page.goto(f"{live_server}{url('run')}")
     page.get_by_role("link", name="Start a workflow").click()
-    page.get_by_label("Workflow:").select_option("triage_ticket")
-    page.get_by_label("Input").fill('{"ticket": "I was charged <b>twice</b>."}')
+    with page.expect_navigation():
+        page.get_by_label("Workflow:").select_option("triage_ticket")
+    page.get_by_label("Ticket:").fill("I was charged <b>twice</b>.")
     press("Start")
     with ScriptedModel(Call("final_answer", team="billing", urgent=True, summary=HOSTILE)):
         run_until_idle()
     press("Send an event")
     assert page.get_by_label("Event:").input_value() == "review"
-    page.get_by_label("Payload").fill('{"approved": true}')
+    page.get_by_label("Approved").select_option("Yes")
     press("Send")
     run_until_idle()
     page.reload()

@@ -39,7 +39,7 @@ def _demo(monkeypatch):
 @pytest.mark.usefixtures("_demo")
 @pytest.mark.parametrize(
     ("review", "outcome"),
-    [({"approved": True}, "assigned"), ("no", "rejected"), (None, "escalated")],
+    [({"approved": True}, "assigned"), ({"approved": False}, "rejected"), (None, "escalated")],
 )
 def test_a_ticket_is_triaged_reviewed_and_recorded_once(staff, review, outcome):
     run = triage_ticket.start({"ticket": "I was charged twice."}, user=staff)

@@ -122,6 +122,7 @@ def test_from_registering_to_redelivering(page, live_server, owner, receiver, sh
     page.get_by_role("link", name=str(WebhookEndpoint.objects.get())).click()
     shoot("endpoint")
     page.get_by_role("button", name="Rotate the secret").click()
+    page.get_by_role("button", name="Yes").click()
     secret = page.locator(".agents-secret").inner_text()
     shoot("secret")
     receiver.answers += [500, "drop"]
