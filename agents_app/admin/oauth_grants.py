@@ -17,7 +17,7 @@ from .display import badge
 
 @admin.register(OAuthGrant)
 class OAuthGrantAdmin(BaseAdmin):
-    list_display = ("heading", "user", "redirect_uri", "state", "created_at", "last_used_at")
+    list_display = ("heading", "user", "state", "redirect_uri", "created_at", "last_used_at")
     lookups = ("user",)
     list_select_related = ("user", "client")
     ordering = ("-created_at",)

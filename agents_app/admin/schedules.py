@@ -41,7 +41,7 @@ class FailingFilter(admin.SimpleListFilter):
 @admin.register(Schedule)
 class ScheduleAdmin(ActionAdmin):
     detail_template = "admin/agents_app/schedule/detail.html"
-    list_display = ("heading", "state", "repeats", "next_run", "agent", "owner", "failures")
+    list_display = ("heading", "state", "next_run", "repeats", "agent", "owner", "failures")
     list_filter = ("status", FailingFilter, ("agent", AgentFilter), "created_at")
     lookups = ("status", "failing", "agent", "created_at", "owner")
     search_help_text = _("A schedule's id or its start, a method, a username or an email.")

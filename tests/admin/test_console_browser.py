@@ -7,7 +7,7 @@ from django.utils import timezone
 from agents_app.models import Attempt, Incident, Run
 from agents_app.testing import Fail, Reply
 
-from .support import ask, exhaust, url, worker
+from .support import ask, exhaust, url, waiting, worker
 
 
 @pytest.fixture
@@ -54,3 +54,13 @@ def test_from_the_overview_to_a_retry(page, live_server, incident, shoot):
     page.goto(f"{live_server}{url('run', 'change', incident.run)}")
     assert page.get_by_role("link", name="View the new turn").is_visible()
     check("run")
+
+
+def test_charts_and_decisions_are_in_view_on_a_phone(page, live_server, owner):
+    ask(owner, "Hello", "Hi.")
+    waiting(owner)
+    page.set_viewport_size({"width": 390, "height": 800})
+    for model, part in (("dailyusage", ".agents-chart rect"), ("approval", "[value=Deny]")):
+        page.goto(f"{live_server}{url(model)}")
+        box = page.locator(part).last.bounding_box()
+        assert 0 < box["x"] < box["x"] + box["width"] < 390
