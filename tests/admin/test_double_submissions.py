@@ -74,13 +74,17 @@ def test_a_second_rotation_does_not_drop_the_secret_in_use(root, owner):
     in_use = signing.register(endpoint)
     rotate = url("webhookendpoint", "rotate", endpoint)
     page = url("webhookendpoint", "change", endpoint)
-    fields, other_tab = (fields_of(root.get(page), rotate) for _ in range(2))
+
+    def confirmation():
+        return fields_of(root.post(rotate, fields_of(root.get(page), rotate)))
+
+    fields, other_tab = confirmation(), confirmation()
     root.post(rotate, fields)
     second = root.post(rotate, fields)
     assert "so it was kept" in root.post(rotate, other_tab, follow=True).text
     endpoint.refresh_from_db()
     assert decrypt(endpoint.previous_secret) == in_use and decrypt(endpoint.secret) in second.text
-    assert root.post(rotate, fields_of(root.get(page), rotate)).context["secret"] not in second.text
+    assert root.post(rotate, confirmation()).context["secret"] not in second.text
 
 
 def test_a_repeat_gets_the_first_ones_redirect_and_messages(root, storeman):
