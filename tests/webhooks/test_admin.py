@@ -121,6 +121,7 @@ def test_from_registering_to_redelivering(page, live_server, owner, receiver, sh
     page.get_by_role("link", name="Back to the endpoints").click()
     page.get_by_role("link", name=str(WebhookEndpoint.objects.get())).click()
     shoot("endpoint")
+    form = page.url
     page.get_by_role("button", name="Rotate the secret").click()
     page.get_by_role("button", name="Yes").click()
     secret = page.locator(".agents-secret").inner_text()
@@ -128,7 +129,7 @@ def test_from_registering_to_redelivering(page, live_server, owner, receiver, sh
     receiver.answers += [500, "drop"]
     answer(owner, HOSTILE)
     skip_the_pause()
-    page.go_back()
+    page.goto(form)
     page.get_by_role("link", name="Deliveries", exact=True).click()
     shoot("log")
     page.get_by_role("link", name=str(WebhookDelivery.objects.get())).click()
