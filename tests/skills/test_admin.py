@@ -152,7 +152,7 @@ def test_a_skill_is_written_edited_and_restored_in_a_browser(page, live_server, 
     page.get_by_role("button", name="Save and continue editing").click()
     page.get_by_text("was changed successfully").wait_for()
     assert library.files_of(Skill.objects.get().current) == {}
-    page.get_by_role("link", name="Versions").click()
+    page.get_by_role("link", name="Versions", exact=True).click()
     page.get_by_role("link", name="v1").click()
     shoot("version")
     page.get_by_role("button", name="Restore as a new version").click()
