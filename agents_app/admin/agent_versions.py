@@ -103,7 +103,7 @@ class PublishesVersions(BaseAdmin):
         if DRAFT not in request.POST:
             super().save_related(request, form, formsets, change)
 
-    def construct_change_message(self, request: HttpRequest, form: Any, *args: Any) -> Any:  # type: ignore[override]
+    def construct_change_message(self, request: HttpRequest, form: Any, *args: Any) -> Any:
         if DRAFT in request.POST:
             return _("Drafted %s.") % form.instance.draft[0]
         return super().construct_change_message(request, form, *args)

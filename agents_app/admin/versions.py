@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import NoReverseMatch, URLPattern, reverse
 from django.utils.translation import gettext_lazy as _
@@ -40,9 +40,8 @@ class AgentVersionAdmin(RecordAdmin):
     detail_template = "admin/agents_app/agentversion/detail.html"
     list_display = ("title", "state", "made_by", "summary", "created_at")
     list_filter = lookups = ("agent", "source")
-    search_fields = ()
+    search_fields = ("note",)
     list_select_related = ("agent", "author")
-    ordering = ("-created_at", "-number")
     deletes_in_bulk = False
 
     class Media:
@@ -67,7 +66,9 @@ class AgentVersionAdmin(RecordAdmin):
         return super().get_queryset(request).filter(agent__deleted_at=None)
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
-        return queryset, False
+        term = search_term.strip()
+        found = Q(note__icontains=term) | Q(agent__slug__icontains=term)
+        return queryset.filter(found) if term else queryset, False
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         digests = {}
@@ -130,7 +131,12 @@ class AgentVersionAdmin(RecordAdmin):
     def _links(self, request: HttpRequest, version: AgentVersion) -> Any:
         agent = {"agent": version.agent_id}
         for label, view, query, permission in (
-            (_("All versions"), "agentversion_changelist", agent, ""),
+            (
+                _("All versions"),
+                "agentversion_changelist",
+                {"agent__id__exact": version.agent_id},
+                "",
+            ),
             (_("Results"), "feedback_versions", agent, "view_feedback"),
             (_("Evaluate"), "evaluation_add", {"version": version.pk}, "add_evaluation"),
         ):

@@ -90,7 +90,7 @@ def plain(value: Any) -> Any:
 
 def endpoints(agent: Agent) -> Configuration:
     """A blank URL is the site's provider, wherever that is."""
-    made = {}
+    made: Configuration = {}
     for prefix in registry.PREFIXES:
         own = registry.given(agent, prefix)
         values = {"model": own.model, "base_url": without_secrets(own.base_url), "api": own.api}
@@ -137,13 +137,13 @@ def _tools(agent: Agent, record: AgentRecord) -> list[dict[str, Any]]:
     added = (registered_tools[path] for path in record.tools if path in registered_tools)
     descriptions = (record.restored or {}).get("descriptions", {})
     # One that is not deployed is known only by its path.
-    tools = {path.rpartition(".")[2]: {"path": path} for path in record.tools}
+    tools: Configuration = {path.rpartition(".")[2]: {"path": path} for path in record.tools}
     for tool in (*added, *agent.tools):
         with translation.override(None):
             description = plain(descriptions.get(tool.name, tool.description))
         tools[tool.name] = {
             "path": paths.get(id(tool), ""),
             "description": description,
-            "parameters": tool.schema,  # type: ignore[dict-item]
+            "parameters": tool.schema,
         }
     return [{"name": name, **tools[name]} for name in sorted(tools)]
