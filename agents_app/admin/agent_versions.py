@@ -11,7 +11,7 @@ from django.urls import URLPattern
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from agents_app.agents import overrides, restoring, versions
+from agents_app.agents import configuration, overrides, restoring, versions
 from agents_app.errors import AgentsError
 from agents_app.models import AgentRecord, AgentVersion
 from agents_app.services import versions as service
@@ -33,9 +33,19 @@ class VersionedForm(AgentForm):
         help_text=gettext_lazy("Kept with the version, if this makes a new one."),
     )
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # In the box, so that adding a sentence does not replace the rest.
+        text = configuration.as_declared(self.instance.slug).instructions or ""
+        left_out = "instructions" in (self.instance.restored or {}).get("values", {})
+        self._from_code = "" if left_out or text == configuration.COMPUTED else str(text)
+        self.initial["instructions"] = self.instance.instructions or self._from_code
+
     def clean_instructions(self) -> str:
-        """A browser changes line endings, which must not make a version."""
+        """A browser changes line endings, which must make neither a version nor an override."""
         text: str = self.cleaned_data["instructions"]
+        if text.splitlines() == self._from_code.strip().splitlines():
+            return ""
         stored = self.instance.instructions
         return stored if text.splitlines() == stored.strip().splitlines() else text
 

@@ -99,6 +99,9 @@ def test_a_draft_is_tried_shared_published_and_rolled_back(root, limited, owner,
 @pytest.mark.full
 def test_staff_and_check_are_told_when_an_edit_hides_new_code(root, owner, record):
     form = url("agentrecord", "change", record)
+    assert "Be brief.</textarea>" in root.get(form).text
+    save(root, record, instructions="Be brief.\r\n")
+    assert (record.instructions, record.versions.count()) == ("", 1)
     save(root, record, instructions="Edited.")
     assert [*reported()] == ["I001"] and "code has changed" not in root.get(form).text
     deploy(instructions="Be thorough.", tools=[stock_level])
