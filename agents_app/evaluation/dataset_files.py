@@ -50,7 +50,7 @@ def read(name: str, data: bytes, find_user: Callable[[str], Any] = user_named) -
         reader = READERS.get(PurePath(name).suffix.lower())
         if reader is None:
             raise InvalidInput(_("Save it as CSV or JSON Lines, named .csv or .jsonl."))
-        cases = []
+        cases: list[Case] = []
         for place, values in reader(_decoded(data)):
             if len(cases) == MAX_CASES:
                 raise TooLarge(_("It has more than %d cases.") % MAX_CASES)
@@ -226,8 +226,8 @@ def _csv_rows(text: str) -> Iterator[Row]:
         with _within(_line(number)):
             if number == header_line:
                 columns = _columns(cells)
-            if number <= header_line:
-                continue
+            if number <= header_line or (width > 1 and [*map(_spelled, cells)] == columns):
+                continue  # Files that were joined have a header each.
             values = _by_column(columns, map(_unguarded, cells))
         yield _line(number), values
 

@@ -14,6 +14,7 @@ ROWS = [
     [" Name", "INPUT ", "Expected Tools", "expected-fields", "# notes", ""],
     ["Café", 'Où est ma "commande"; déjà payée,\nsvp?', "find_order, *", "team = é\nurgent=true"],
     [],
+    ["name", "input", "expected_tools", "expected_fields", "# notes", ""],
     ["", "", "", "", "", ""],
     ["", "Größe 42 für 5 €", "[]", "", "mine", ""],
 ]
@@ -24,7 +25,7 @@ READ = [
         "expected_fields": {"team": "é", "urgent": True},
         "expected_tools": ["find_order", "*"],
     },
-    {"input": ROWS[4][1], "expected_tools": []},
+    {"input": ROWS[5][1], "expected_tools": []},
 ]
 
 
