@@ -50,8 +50,8 @@ def marked(old: str, new: str) -> SafeString:
     """The text, with what was removed and added marked word by word."""
     pieces = []
     for tag, gone, come in _changes(old.splitlines(keepends=True), new.splitlines(keepends=True)):
-        words = [re.findall(r"\s+|\S+\s*", text) for text in (gone, come)]
-        close = tag == "replace" and max(map(len, words)) <= MAX_COMPARED_WORDS
+        words = [re.findall(r"\s+|\S+", text) for text in (gone, come)]
+        close = tag == "replace" and max(len(gone.split()), len(come.split())) <= MAX_COMPARED_WORDS
         pieces += _changes(*words) if close else [(tag, gone, come)]
     return format_html_join("", "{}", ((_piece(*piece),) for piece in pieces))
 
