@@ -164,6 +164,7 @@ class EvaluationAdmin(ActionAdmin):
     owner_field = "author"
     search_help_text = _("A dataset's name, a username or an email.")
     actions = ("cancel_selected",)
+    confirmations = {"cancel": _("These evaluations stop for good. Finished trials are kept.")}
 
     class Media:
         css = {"all": ["agents_app/admin/evaluations.css"]}

@@ -92,8 +92,11 @@ def test_who_may_see_start_and_cancel(limited, storeman, dataset, settings):
     assert [each.post(cancel).status_code for each in (viewer, starter)] == [403, 403]
 
     fields = fields_of(starter.get(add))
-    own = starter.post(add, fields, follow=True).context["original"]
-    assert "Cancelled 1" in starter.post(url("evaluation", "cancel", own), follow=True).text
+    page = starter.post(add, fields, follow=True)
+    cancel = url("evaluation", "cancel", page.context["original"])
+    question = starter.post(cancel, fields_of(page))
+    assert "stop for good" in question.text
+    assert "Cancelled 1" in starter.post(cancel, fields_of(question), follow=True).text
 
     use_tenants(settings, **{starter.user.username: ["acme"]})
     assert starter.get(address).status_code == 404
