@@ -7,7 +7,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from agents_app import AgentTool, tool
 from agents_app.evaluation import dataset_files
 from agents_app.models import Approval, Case, Conversation, Dataset, Feedback, Message, Run
-from agents_app.services import approvals, datasets, turns
+from agents_app.services import approvals, datasets, evaluations, turns
 from agents_app.testing import Call, ScriptedModel, run_until_idle
 from tests.turns.support import ask as ask_agent
 from tests.turns.support import declare
@@ -71,6 +71,11 @@ def test_one_click_copies_a_turn_which_then_goes_with_its_user(root, owner, limi
             case.recorded_calls,
             None,
         )
+
+    with ScriptedModel(*steps, Call("pay", to="Ann"), "Still no.") as model:
+        trial = evaluations.wait(evaluations.start(run.agent, case.dataset)).trials.get()
+    assert (trial.answer, [c["source"] for c in trial.calls]) == ("Still no.", ["recorded"] * 3)
+    assert "40%" in json.dumps(model.requests[0])
 
     # Other staff say what is expected, but cannot put words in the user's mouth.
     curator, address = limited(*CURATOR), url("case", "change", case)

@@ -75,9 +75,8 @@ def test_from_a_thumbs_down_to_a_published_fix(demo, page, tmp_path):
     follow("support v1")
     follow("Edit a copy")
     instructions = page.get_by_label("Instructions", exact=False).first
-    instructions.fill(
-        f"{instructions.input_value() or instructions.get_attribute('placeholder')} {RULE}"
-    )
+    instructions.fill(f"{instructions.input_value()} {RULE}")
+    expect(instructions).to_have_value(re.compile("^Help the customer"))
     chat.button("Save as a draft").first.click()
     expect(main.locator("ins")).to_contain_text(RULE)
     photograph("draft")
