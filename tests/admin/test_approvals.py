@@ -59,10 +59,11 @@ def test_arguments_are_whole_and_inert_before_anyone_is_offered_a_button(root, o
 
 
 def test_the_queue_and_the_tree_cost_the_same_with_more_rows(root, staff, owner):
-    small = waiting(owner).call.run.root
+    approvals.decide(staff, first := waiting(owner), approved=True)
+    finish()  # An ended run's page has more on it, so both trees are ended ones.
+    small = first.call.run.root
     few = [len(queries(root, a)) for a in (url("approval"), url("run", "change", small))]
-    approvals.decide(staff, waiting(owner), approved=True)
-    finish()
+    waiting(owner)
     AgentRecord.objects.create(slug="a", sub_agents=["a"])
     deeper = Call("a", task="Dig")
     with ScriptedModel([deeper] * 2, deeper, *["Done."] * 4):
