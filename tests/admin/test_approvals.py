@@ -68,9 +68,7 @@ def test_the_queue_and_the_tree_cost_the_same_with_more_rows(root, staff, owner)
     deeper = Call("a", task="Dig")
     with ScriptedModel([deeper] * 2, deeper, *["Done."] * 4):
         large = ask(owner, "a")
-    assert len(queries(root, url("approval"))) == few[0]
-    # A run that has ended reads no log for its requests, but offers to become a case.
-    assert len(queries(root, url("run", "change", large))) <= few[1] + 1
+    assert [len(queries(root, a)) for a in (url("approval"), url("run", "change", large))] == few
 
     tree = root.get(url("run", "change", large.descendants.latest("position"))).context["tree"]
     assert [len(node.levels) for node in tree.nodes] == [0, 1, 2, 1]
