@@ -39,7 +39,6 @@ def test_query_counts_stay_flat(root, owner, storeman, django_user_model):
 
 
 def test_a_run_page_costs_the_same_with_more_steps(root, owner):
-    ask(owner, "Hello", "Hi.")  # A first turn has no earlier record of requests to read.
     ask(owner, "Hello", "Hi.")  # A later turn reads its requests from the turns before it.
     short = ask(owner, "Hello", "Hi.")
     long = ask(owner, "Hello", *[Call("stock_level", item=item) for item in "abc"], "Hi.")
