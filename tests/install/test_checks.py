@@ -180,6 +180,6 @@ def test_attached_files_among_public_media(settings):
 
 
 def test_the_guide_lists_every_check():
-    code = "".join(file.read_text() for file in Path(agents_app.__file__).parent.rglob("checks.py"))
-    ids = set(re.findall(r'"agents_app\.([EW]\d+)"', code))
-    assert ids == set(re.findall(r"^\| `([EW]\d+)`", GUIDE, re.MULTILINE))
+    code = "".join(file.read_text() for file in Path(agents_app.__file__).parent.rglob("*.py"))
+    ids = set(re.findall(r'"agents_app\.([EWI]\d+)"', code))
+    assert ids == set(re.findall(r"(?:^\||,) `([EWI]\d+)`(?=,| \|)", GUIDE, re.MULTILINE))
