@@ -15,7 +15,6 @@ from django.utils.translation import gettext_lazy as _
 
 from agents_app.agents import renaming
 from agents_app.agents.base import Agent, declared_agents
-from agents_app.agents.configuration import without_secrets
 from agents_app.agents.registry import (
     FALLBACK,
     MAIN,
@@ -25,6 +24,7 @@ from agents_app.agents.registry import (
     named_apis,
     urls_of,
 )
+from agents_app.agents.secrets import without_secrets
 from agents_app.agents.skills import grantable
 from agents_app.agents.sub_agents import AgentTool
 from agents_app.conf import conf

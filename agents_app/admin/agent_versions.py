@@ -12,6 +12,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from agents_app.agents import configuration, overrides, restoring, versions
+from agents_app.agents.registry import MAIN, PREFIXES
 from agents_app.errors import AgentsError
 from agents_app.models import AgentRecord, AgentVersion
 from agents_app.services import versions as service
@@ -62,15 +63,27 @@ class VersionedForm(AgentForm):
         edited, inside = copy(self.instance), {*restoring.FIELDS, "version_note"}
         for name in self.cleaned_data.keys() & {*KEYS.values(), "api", "fallback_api"}:
             setattr(edited, name, self.cleaned_data[name])
-        present = restoring.urls(AgentRecord.objects.get(pk=edited.pk))
-        for prefix, url in restoring.urls(edited).items():
-            if url != present[prefix]:  # At one URL, all versions share one key.
+        record = AgentRecord.objects.get(pk=edited.pk)
+        present, wanted = restoring.urls(record), restoring.urls(edited)
+        for prefix in PREFIXES:
+            url = f"{prefix}base_url"
+            if wanted[prefix] != present[prefix]:  # At one URL, all versions share one key,
                 inside |= {f"new_{prefix}api_key", f"clear_{prefix}api_key"}
+            elif _query(getattr(edited, url)) != _query(getattr(record, url)):  # and one query.
+                inside.remove(url)
+        private = configuration.private_parameters
+        shared = private(record.parameters) if wanted[MAIN] == present[MAIN] else {}
+        if private(self.cleaned_data.get("parameters", {})) != shared:
+            inside.remove("parameters")
         return [
             name
             for name in self.changed_data
             if name not in inside and not _same_text(self.cleaned_data[name], self[name].initial)
         ]
+
+
+def _query(url: str) -> str:
+    return url.partition("?")[2]
 
 
 def _same_text(one: Any, other: Any) -> bool:

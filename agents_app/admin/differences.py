@@ -26,7 +26,7 @@ def flattened(configuration: dict[str, Any]) -> dict[str, str]:
     """One text for each setting, parameter and tool that is set."""
     values = dict(configuration)
     parameters, tools = values.pop("parameters", {}), values.pop("tools", [])
-    values = {name: value for name, value in values.items() if value not in (None, False, [])}
+    values = {name: value for name, value in values.items() if value != []}
     values |= {f"parameters.{name}": json.dumps(value) for name, value in parameters.items()}
     values["tools"] = ", ".join(tool["name"] for tool in tools)
     for tool in tools:

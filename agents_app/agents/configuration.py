@@ -1,7 +1,6 @@
 """What a version holds: the settings that shape an agent's answers, as JSON without secrets."""
 
 import json
-import re
 from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
@@ -17,6 +16,7 @@ from agents_app.tools.function import registered_tools
 
 from . import registry
 from .base import Agent, declared_agents
+from .secrets import masked, without_secrets
 
 Configuration = dict[str, Any]
 
@@ -40,11 +40,6 @@ ENDPOINTS = tuple(
 _SHOWN_AS_COMPUTED = {*VALUES, *registry.OVERRIDES, "model", "fallback_model"}
 _READ = {*_SHOWN_AS_COMPUTED, *NAME_LISTS, *ENDPOINTS}
 _READ |= {"api_key", "fallback_api_key", "parameters", "tools"}
-_SECRET_NAME = re.compile(
-    r"(headers|extra_query|api.?key|access.?key|authorization|credentials?|password|secret"
-    r"|(^|[_-])token)$",
-    re.IGNORECASE,
-)
 
 
 def as_declared(slug: str) -> Agent:
@@ -98,11 +93,6 @@ def endpoints(agent: Agent) -> Configuration:
     return made
 
 
-def without_secrets(url: str) -> str:
-    scheme, separator, rest = url.partition("://")
-    return (scheme + separator + rest.rpartition("@")[2]).partition("?")[0]
-
-
 def _parameters(agent: Agent) -> Mapping[str, Any]:
     try:
         return registry.model_config(agent).parameters
@@ -118,18 +108,15 @@ def public_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
             stored = json.loads(json.dumps(value, allow_nan=False))
         except (TypeError, ValueError):
             continue
-        if not _holds_secret({str(name): stored}):
+        if masked({name: stored}) == {name: stored}:
             kept[str(name)] = stored
     return kept
 
 
-def _holds_secret(value: Any) -> bool:
-    if isinstance(value, dict):
-        return any(_SECRET_NAME.search(k) or _holds_secret(v) for k, v in value.items())
-    if isinstance(value, list):
-        return any(map(_holds_secret, value))
-    is_url = isinstance(value, str) and value.startswith(("http://", "https://"))
-    return is_url and value != without_secrets(value)
+def private_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that no version holds."""
+    public = public_parameters(parameters)
+    return {name: value for name, value in parameters.items() if str(name) not in public}
 
 
 def _tools(agent: Agent, record: AgentRecord) -> list[dict[str, Any]]:

@@ -17,6 +17,7 @@ from . import configuration
 from .base import Agent, declared_agents
 from .configuration import plain
 from .registry import OVERRIDES, given
+from .secrets import without_secrets
 
 CONNECT_SECONDS = 2
 _ALIAS = "agents_app.checks"
@@ -66,7 +67,7 @@ def _differences(record: AgentRecord) -> Iterator[tuple[str, Any, Any]]:
         code[name] = None if value == getattr(Agent, name) else plain(value)
     for name, value in code.items():
         if (own := getattr(record, name, None)) not in (None, ""):
-            own = configuration.without_secrets(own) if name.endswith("base_url") else own
+            own = without_secrets(own) if name.endswith("base_url") else own
             yield name, plain(own), value
         elif name in restored.get("values", {}):
             yield name, restored["values"][name], value

@@ -21,6 +21,7 @@ from .configuration import COMPUTED, ENDPOINTS, NAME_LISTS, VALUES, Configuratio
 from .model import site_endpoint
 from .registry import FALLBACK, MAIN, PREFIXES, given, urls_of
 from .renaming import current_slug
+from .secrets import without_secrets
 
 logger = logging.getLogger(__name__)
 
@@ -44,28 +45,38 @@ class Unreachable(ImproperlyConfigured):
 
 def urls(record: AgentRecord) -> dict[str, str]:
     found = urls_of(configuration.described(record))
-    return {prefix: configuration.without_secrets(url) for prefix, url in found.items()}
+    return {prefix: without_secrets(url) for prefix, url in found.items()}
 
 
 def _site() -> list[str]:
-    return [configuration.without_secrets(site_endpoint().base_url), conf.MODEL]
+    return [without_secrets(site_endpoint().base_url), conf.MODEL]
 
 
 @sensitive_variables()
 def credentials_of(record: AgentRecord) -> dict[str, Any]:
     """What it takes to reach the row's models after the agent has moved to others."""
     agent, found = configuration.described(record), dict[str, Any](site=_site())
+    private, moved = _private_in_code(record), urls(record)[MAIN] != urls(blank(record))[MAIN]
+    found["parameters"] = private if moved else []  # those that staff sent to a URL of theirs
     for prefix, url in urls(record).items():
         own, key = given(agent, prefix), getattr(record, f"encrypted_{prefix}api_key")
         stored_url = getattr(record, f"{prefix}base_url")
-        in_url = not stored_url and own.base_url != configuration.without_secrets(own.base_url)
+        in_url = not stored_url and own.base_url != without_secrets(own.base_url)
+        in_parameters = prefix == MAIN and private and not moved
         found[f"{prefix}model"] = {
             "url": url,
             "base_url": encrypt(stored_url),
             "key": key,
-            "in_code": bool((own.api_key and not key) or own.headers or in_url),
+            "in_code": bool((own.api_key and not key) or own.headers or in_url or in_parameters),
         }
     return found
+
+
+def _private_in_code(record: AgentRecord) -> list[str]:
+    """The names of the class's parameters that are in use, and may hold a secret."""
+    agent = configuration.described(record)
+    private = configuration.private_parameters({**given(agent).parameters, **agent.parameters})
+    return sorted(private.keys() - {*record.parameters, *agent._without_parameters})
 
 
 def row_for(record: AgentRecord, version: AgentVersion, *, any_model: bool = False) -> AgentRecord:
@@ -114,10 +125,13 @@ def _restore(
     _restore_tools(row, record, code, wanted)
 
     usual, parameters = configuration.of(row)["parameters"], wanted["parameters"]
-    public = configuration.public_parameters(record.parameters)
-    row.parameters = {k: v for k, v in record.parameters.items() if k not in public and not moved}
+    row.parameters = {} if moved else configuration.private_parameters(record.parameters)
     row.parameters |= {k: v for k, v in parameters.items() if k not in usual or usual[k] != v}
-    restored["without"]["parameters"] = [name for name in usual if name not in parameters]
+    unwanted = [name for name in usual if name not in parameters]
+    if urls(row)[MAIN] != code_urls[MAIN]:
+        allowed = credentials.get("parameters", _private_in_code(record))
+        unwanted += [name for name in _private_in_code(row) if name not in allowed]
+    restored["without"]["parameters"] = unwanted
 
     restored["without"] = {name: items for name, items in restored["without"].items() if items}
     row.restored = {name: part for name, part in restored.items() if part} or None

@@ -157,6 +157,7 @@ class Run(Owned, models.Model):
     input = JSONTextField(_("input"), default=dict, blank=True)
     checkpoint = JSONTextField(default=dict, blank=True)
     output = JSONTextField(_("output"), null=True, blank=True)
+    NOT_EXPORTED = ("request_record",)  # It may hold instructions, which are the site's.
     # Of a turn that has ended: its model requests, as ``turns.requests.record`` stores them.
     request_record = JSONTextField(null=True, blank=True, editable=False)
     error = CleanTextField(_("error"), blank=True)

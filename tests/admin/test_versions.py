@@ -2,6 +2,7 @@ import pytest
 from django.core import checks
 
 from agents_app import Agent, tool
+from agents_app.admin import differences
 from agents_app.agents import registry, restoring, versions
 from agents_app.agents.base import declared_agents
 from agents_app.models import AgentRecord, Conversation, Run
@@ -10,6 +11,7 @@ from agents_app.tools.function import registered_tools
 from tests.turns.support import ask
 
 from .support import HOSTILE, STOCK_LEVEL, stock_level, url
+from .tenancy import use_tenants
 
 SLUG = "versioned"
 
@@ -56,6 +58,8 @@ def test_a_draft_is_tried_shared_published_and_rolled_back(root, limited, owner,
     editor = limited("change_agentrecord")
     refused = save(editor, record, instructions="Be kind.", name="Other", _draft="1")
     assert list(refused.context["adminform"].form.errors) == ["name"]
+    refused = save(editor, record, parameters='{"extra_headers": {"A": "b"}}', _draft="1")
+    assert list(refused.context["adminform"].form.errors) == ["parameters"]
     text = f"Be kind. {HOSTILE}"
     saved = save(editor, record, instructions=text, version_note="Was curt", _draft="1")
     draft, first = versions.of_agent(record)
@@ -155,3 +159,22 @@ def test_each_key_goes_only_to_its_own_url(root, storeman):
     first.refresh_from_db()
     assert (storeman.api_key, reach(first)) == ("sk-2", (one, "sk-rotated"))
     assert "sk-" not in str([*storeman.versions.values("configuration")])
+    refused = save(root, storeman, base_url=f"{two}?v=2", new_api_key="sk-2", _draft="1")
+    assert "base_url" in refused.context["adminform"].form.errors
+
+
+@pytest.mark.full
+def test_staff_of_a_tenant_can_only_read_versions(limited, record, settings):
+    editor, version = limited("change_agentrecord"), versions.current(record)
+    use_tenants(settings, **{editor.user.username: ["acme"]})
+    assert "Be brief." in editor.get(version.admin_url()).text
+    buttons = [url("agentversion", name, version) for name in ("publish", "share", "chat")]
+    for address in (*buttons, url("agentrecord", "overrides", record)):
+        assert editor.post(address).status_code == 403
+    assert save(editor, record, instructions="Mine.", _draft="1").status_code == 403
+
+
+def test_a_difference_marks_what_changed_and_no_more():
+    assert differences.marked("Be kind.", "Be kind. Cite.") == "Be kind.<ins> Cite.</ins>"
+    changes = differences.between({"compact_after": None}, {"compact_after": 0})
+    assert changes == [("compact_after", "<ins>0</ins>")]

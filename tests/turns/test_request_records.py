@@ -3,6 +3,8 @@
 import random
 import re
 from datetime import timedelta
+from io import BytesIO
+from zipfile import ZipFile
 
 import pytest
 from django.contrib.auth.models import Permission
@@ -24,8 +26,9 @@ from agents_app.models import (
     RequestPreamble,
     Run,
 )
-from agents_app.services import approvals, attachments, reconciliation, retention, turns
-from agents_app.services.conversations import open_conversation
+from agents_app.services import approvals, attachments, feedback, reconciliation, retention, turns
+from agents_app.services.conversations import clear, open_conversation
+from agents_app.services.tenant_data import export_tenant
 from agents_app.testing import Call, Fail, Reply, ScriptedModel, run_until_idle
 from agents_app.turns.requests import items
 from agents_app.turns.requests.packing import Packer, Unpacker
@@ -138,6 +141,46 @@ def test_it_stays_true_through_failures_edits_and_the_loss_of_earlier_runs(owner
     expire(runs[0], runs[2])
     assert Run.objects.count() == 3
     assert read(runs[1], *runs[3:]) == [records[4], *records[6:]]
+
+
+@full
+def test_a_rated_run_stays_whole_when_every_other_run_has_expired(
+    owner, read, settings, monkeypatch
+):
+    settings.AGENTS_RUN_RETENTION = 3600
+    monkeypatch.setattr(retention, "BATCH", 3)
+    agent = declare(look, instructions="Count.", compact_after=700)
+    with ScriptedModel(respond=Talk()) as model:
+        clear(ask(owner, agent, "Question 0 is cleared").conversation)
+        runs = [ask(owner, agent, f"Question {n} {FILLER}") for n in range(1, 11)]
+        runs.append(turns.regenerate(runs[0].conversation).run)
+        run_until_idle()
+        runs += [ask(owner, agent, f"Question {n} {FILLER}") for n in (11, 12)]
+    LogBatch.objects.all().delete()
+    assert_true_to(read(*runs), model.requests[1:])
+    rated = [Run.objects.get(pk=runs[n].pk) for n in (2, 9, 11)]
+    for run in rated:
+        feedback.rate(run, -1)
+    expire(*rated)
+    before = read(*rated)
+    for _ in range(4):
+        expire(*{*runs} - {*rated})
+    assert set(Run.objects.all()) == set(rated) and read(*rated) == before
+    with ScriptedModel(respond=Talk()) as model:
+        assert_true_to(read(ask(owner, agent, "Question 13")), model.requests)
+
+
+@full
+def test_instructions_for_one_user_are_neither_shared_nor_exported(owner, read, settings):
+    def before_turn(self, ctx):
+        self.instructions = f"Serve {ctx.user} with care."
+
+    use_tenants(settings, owner=["acme"], clerk=["acme"])
+    with ScriptedModel("Hi"):
+        run = ask(owner, declare(look, before_turn=before_turn), tenant="acme")
+    assert run.status == "completed" and "Serve" not in str([*RequestPreamble.objects.values()])
+    export_tenant("acme", archive := BytesIO())
+    assert b"request_record" not in ZipFile(archive).read("run.jsonl")
 
 
 @full

@@ -11,6 +11,7 @@ from django.utils.translation import gettext_lazy
 
 from agents_app import Model, tool
 from agents_app.agents import registry, restoring, versions
+from agents_app.agents.base import declared_agents
 from agents_app.engine import wakeups
 from agents_app.models import AgentRecord, AgentVersion, Approval, Run
 from agents_app.services import approvals
@@ -71,16 +72,37 @@ def test_a_turn_keeps_its_version_through_a_wait_an_edit_and_a_deploy(owner, set
     assert (str(later.version), later.version.author) == (f"{slug} v2", None)
 
 
+def test_a_patched_class_or_setting_holds_for_the_next_turn(owner, settings, monkeypatch):
+    slug, settings.AGENTS_MODEL = declare(instructions="Old."), "old"
+    with ScriptedModel(*["Done."] * 3) as model:
+        first = ask(owner, slug)
+        with monkeypatch.context() as patch:
+            patch.setattr(declared_agents[slug], "instructions", "New.")
+            patch.setattr(declared_agents[slug], "tools", [look_up])
+            settings.AGENTS_MODEL = "new"
+            ask(owner, slug)
+        settings.AGENTS_MODEL = "old"
+        assert ask(owner, slug).version == first.version
+    old = ("Old.", "old", {}, [])
+    assert [*map(sent, model.requests)] == [old, ("New.", "new", {}, ["look_up"]), old]
+
+
 def test_keys_access_computed_values_and_alternating_releases_make_no_versions():
     count, slug = itertools.count(), declare()
+    public = {"seed": 1, "schema": {"properties": {"token": {"type": "string"}}}}
 
     def release(key, **more):
         model = Model(
             "m",
-            base_url=f"https://me:{key}@models.test/v1?k={key}",
+            base_url=f"https://me:{key}@models.test/v1?by=a@b&k={key}",
             api_key=key,
             headers={"X-Key": key},
-            parameters={"extra_headers": {"A": key}, "extra_body": {"token": key}, "seed": 1},
+            parameters={
+                "extra_headers": {"A": key},
+                "data_sources": [{"type": "search", "key": key}],
+                "store": f"mongodb://me:{key}@db.test/",
+                **public,
+            },
         )
         steps = property(lambda self: next(count))
         return deploy(slug, model=model, max_steps=steps, instructions=gettext_lazy("Yes"), **more)
@@ -90,7 +112,7 @@ def test_keys_access_computed_values_and_alternating_releases_make_no_versions()
         assert versions.current(release("hush-2", tell_date=True)).number == 2
         with translation.override("de"):
             assert versions.current(release("hush-3", allow_visitors=True)) == first
-    assert first.configuration["parameters"] == {"seed": 1}
+    assert first.configuration["parameters"] == public
     assert "hush" not in str([*AgentVersion.objects.values()])
 
     moved = deploy(slug, model=Model("other", base_url="https://other.test", api_key="hush-4"))
@@ -98,6 +120,25 @@ def test_keys_access_computed_values_and_alternating_releases_make_no_versions()
         restoring.row_for(moved, first)
     agent = registry.load(restoring.row_for(moved, first, any_model=True))
     assert (agent.instructions, agent.model.name) == ("Yes", "other")
+
+
+def test_a_rollback_takes_no_secret_parameter_to_another_url():
+    def reach(record, version):
+        row = restoring.row_for(record, version)
+        config = registry.model_config(registry.load(row))
+        return config.base_url, dict(config.parameters)
+
+    slug, secret = declare(), {"extra_headers": {"X-Key": "hush"}}
+    one, two, own = (f"https://{host}.test/@team/v1" for host in ("one", "two", "own"))
+    first = versions.current(deploy(slug, base_url=one))
+    second = versions.current(record := deploy(slug, base_url=two, parameters=secret))
+    assert reach(record, first) == (one, {})
+    assert reach(restoring.row_for(record, first), second) == (two, secret)
+    record.base_url = own  # Staff may send it to a gateway.
+    third, record.base_url = versions.current(record), ""
+    assert reach(record, third) == (own, secret)
+    with pytest.raises(restoring.Unreachable):
+        reach(deploy(slug, base_url=one, parameters=secret), second)
 
 
 @pytest.mark.full

@@ -6,10 +6,12 @@ those items of the other list, and a number for as many from its start.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from agents_app import llm
+from agents_app.agents.secrets import masked
 from agents_app.cleaning import to_json
 from agents_app.llm.providers import errors
 from agents_app.llm.streaming import model_name
@@ -18,11 +20,6 @@ from .packing import Packer
 
 Items = list[Any]
 
-SECRET_NAME = re.compile(
-    r"secret|password|credential|authori[sz]ation|authentication|headers|cookie|connection_?string"
-    r"|extra_query|(?<!cache[-_])key$|(?<!stop[-_])(?<!eos[-_])token$",
-    re.IGNORECASE,
-)
 DATA_URL = re.compile(r"data:([^;,]{0,100});base64,")
 
 
@@ -30,7 +27,7 @@ def of_request(config: llm.ModelConfig, request: llm.ModelRequest) -> Items:
     messages, instructions = request.messages, ""
     if messages and messages[0]["role"] == "system" and isinstance(messages[0]["content"], str):
         instructions, messages = messages[0]["content"], messages[1:]
-    parameters = _without_secrets(config.parameters, config)
+    parameters = masked(config.parameters, partial(_parameter, config))
     settings = {"model": model_name(config), "api": config.api, "parameters": parameters}
     return [settings, *preamble(instructions, request.tools), *map(_plain, messages)]
 
@@ -40,14 +37,7 @@ def preamble(instructions: str, tools: Iterable[llm.ToolSpec]) -> Items:
     return [*lines, *([t.name, t.description, t.parameters, t.strict] for t in tools)]
 
 
-def _without_secrets(value: Any, config: llm.ModelConfig) -> Any:
-    if isinstance(value, Mapping):
-        return {
-            name: errors.HIDDEN if SECRET_NAME.search(str(name)) else _without_secrets(each, config)
-            for name, each in value.items()
-        }
-    if isinstance(value, list | tuple):
-        return [_without_secrets(each, config) for each in value]
+def _parameter(config: llm.ModelConfig, value: Any) -> Any:
     if isinstance(value, str):
         return errors.redact(value, config)
     return value if isinstance(value, int | float | None) else f"[{type(value).__name__}]"

@@ -1,15 +1,14 @@
 """Notes each model request in the log, where it rides on the commits that a step makes anyway."""
 
-import inspect
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
-from django.db import transaction
+from django.db import connection
 
 from agents_app import clock, llm
+from agents_app.agents import configuration
 from agents_app.cleaning import to_json
 from agents_app.db import raw
 from agents_app.engine.lease import Lease
@@ -151,10 +150,9 @@ def _digest(plain: Items) -> str:
 
 def _declared(setup: TurnSetup) -> Items:
     """What is the same for every user. Anything else must go when its conversation does."""
-    agent = setup.agent
-    computed = hasattr(type(inspect.getattr_static(agent, "instructions")), "__get__")
-    tools = [llm.ToolSpec(t.name, t.description, t.schema, t.final) for t in agent.tools]
-    return items.preamble("" if computed else str(agent.instructions), tools)
+    text = configuration.described(setup.record).instructions  # A hook may have set the agent's.
+    tools = [llm.ToolSpec(t.name, t.description, t.schema, t.final) for t in setup.agent.tools]
+    return items.preamble("" if text == configuration.COMPUTED else str(text), tools)
 
 
 def _share(setup: TurnSetup, declared: Items) -> str:
@@ -165,5 +163,6 @@ def _share(setup: TurnSetup, declared: Items) -> str:
         raw.write(raw.insertion(row, "ON CONFLICT DO NOTHING"))
         if len(_known) >= MAX_KNOWN:
             _known.clear()
-        transaction.on_commit(partial(_known.add, digest))
+        if not connection.in_atomic_block:  # A test may run commit hooks, and then roll back.
+            _known.add(digest)
     return digest
