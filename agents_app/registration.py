@@ -106,6 +106,7 @@ def _register_sweep() -> None:
     sweep.add_housekeeping(retention.expire_conversations)
     sweep.add_housekeeping(retention.expire_unused)
     sweep.add_housekeeping(retention.expire_visitors)
+    sweep.add_housekeeping(retention.expire_visitors_cases)
     sweep.add_housekeeping(visitor_usage.prune)
     sweep.add_housekeeping(deletion.carry_on)
     sweep.add_housekeeping(attachments.prune)

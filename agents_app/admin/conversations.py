@@ -3,7 +3,7 @@ from uuid import UUID
 
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404
 from django.urls import URLPattern, path, reverse
@@ -12,7 +12,7 @@ from django.utils.translation import gettext_lazy as _
 from agents_app.errors import AgentsError
 from agents_app.files import storage
 from agents_app.files.downloads import untrusted
-from agents_app.models import Attachment, Compaction, Conversation, HandOver, Run
+from agents_app.models import Attachment, Compaction, Conversation, HandOver, Run, Trial
 from agents_app.services import attachments, conversations, inbox
 
 from . import transcript
@@ -35,6 +35,13 @@ class ConversationAdmin(RecordAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Conversation]:
         return super().get_queryset(request).defer("state")
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
+    ) -> tuple[QuerySet[Any], bool]:
+        """Every list passes through here. A trial's conversation opens only from its run."""
+        real = queryset.filter(~Exists(Trial.objects.filter(pk=OuterRef("pk"))))
+        return super().get_search_results(request, real, search_term)
 
     def with_text(self, term: str) -> Q:
         text = term[: conversations.MAX_SEARCH_CHARS]

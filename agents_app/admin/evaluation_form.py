@@ -8,7 +8,11 @@ from django.http import HttpRequest
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from agents_app.auth import access
+from agents_app.auth.staff import staff_tenants
+from agents_app.auth.tenants import belongs
 from agents_app.conf import conf
+from agents_app.errors import Forbidden
 from agents_app.evaluation import scorers
 from agents_app.models import AgentRecord, AgentVersion, Dataset, Evaluation
 from agents_app.services import evaluations
@@ -86,6 +90,8 @@ class EvaluationForm(ServiceForm):
 
     def perform(self) -> Evaluation:
         given = self.cleaned_data
+        if not self._may_ask(given["dataset"].tenant):
+            raise Forbidden(gettext("To evaluate an agent, you must be able to use or change it."))
         candidates = [Candidate(given["baseline"], given["baseline_model"])]
         if given["version"] or given["model"]:
             candidates.append(Candidate(given["version"] or given["baseline"], given["model"]))
@@ -97,6 +103,14 @@ class EvaluationForm(ServiceForm):
             author=self.staff,
             **{name: given[name] for name in options},
         )
+
+    def _may_ask(self, tenant: str) -> bool:
+        """A case with no user reaches any agent, and one with a user has that user's rights."""
+        staff = self.staff
+        if staff.has_perm("agents_app.change_agentrecord") and staff_tenants(staff) is None:
+            return True
+        tenant = tenant if belongs(staff, tenant) else ""
+        return bool(access.agent_for(staff, self.agent.slug, tenant, only_public=True))
 
     def confirmation(self, row: Any) -> str:
         return gettext("Started the evaluation. It goes on if you leave this page.")

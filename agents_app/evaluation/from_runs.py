@@ -63,6 +63,8 @@ def case_of(run: Run) -> Case:
     if run.conversation and (state := run.conversation.state) is not None:
         case.state = state
         _omit(case, _("The state as the turn began. The case has the conversation's latest."))
+    if run.visitor:
+        _omit(case, _("The case itself, once its visitor's last conversation is deleted."))
     if given.client_tools:
         _omit(case, _("The tools that the browser offered."))
     if given.sampling:

@@ -1,7 +1,6 @@
 """Decides, for a team's CI, whether an evaluation shows a regression, and reports it as text."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from django.utils.translation import gettext as _
 
@@ -22,16 +21,15 @@ class Report:
         self.evaluation = evaluation
         labels, rows = labels_of(evaluation), rows_of(evaluation)
         if earlier:
-            side = _side_like(evaluation.candidates[0], earlier)
-            labels.insert(0, f"{labels_of(earlier)[side]} ({earlier})")
-            _add_baseline(rows, evaluation, earlier, side)
+            labels.insert(0, f"{labels_of(earlier)[-1]} ({earlier})")
+            _add_baseline(rows, evaluation, earlier)
         self.comparison = Comparison(labels, rows)
         total = self.comparison.totals[-1]
         self.passed, self.failed = total.passed, total.failed
         self.regressions = _regressions(self.comparison)
         """The names of the cases."""
         ours = self.comparison.totals[1:] if earlier else self.comparison.totals
-        self.problem = _problem(evaluation, sum(tally.errors for tally in ours))
+        self.problem = _problem(evaluation, sum(tally.errors for tally in ours), total.scored)
         """Why the result is incomplete, if it is."""
 
     def __str__(self) -> str:
@@ -52,9 +50,7 @@ class Report:
             }
             yield from (f"  {line}" for line in _details(tally))
         yield comparison.verdict() or _("With no baseline, every case must meet its expectations.")
-        if not (self.passed or self.failed or self.problem):
-            yield _("Nothing was scored: no case has anything to check.")
-        elif self.failed and not (self.regressions or self.problem):
+        if self.failed and not self.failure:
             yield _("Some cases fail, but none is clearly worse than in the baseline.")
 
     @property
@@ -64,14 +60,19 @@ class Report:
         found = _("Regression in: %s.") % names if self.regressions else ""
         return f"{found} {self.problem}".strip()
 
+    @property
+    def lost_nothing(self) -> bool:
+        """Not even within the noise, or a case could slide from one baseline to the next."""
+        return not (self.failure or self.comparison.changes[Change.WORSE])
+
 
 def last_before(evaluation: Evaluation) -> Evaluation | None:
-    """The last completed evaluation of the same agent and dataset."""
+    """The latest baseline for the same agent and dataset."""
     rows = Evaluation.objects.filter(
         agent=evaluation.agent_id,
         tenant=evaluation.tenant,
         dataset=evaluation.dataset,
-        status=Status.COMPLETED,
+        is_baseline=True,
         pk__lt=evaluation.pk,
     )
     if evaluation.dataset is None:
@@ -79,14 +80,7 @@ def last_before(evaluation: Evaluation) -> Evaluation | None:
     return rows.order_by("-pk").first()
 
 
-def _side_like(candidate: dict[str, Any], earlier: Evaluation) -> int:
-    """The same candidate, if it took part. Otherwise the earlier evaluation's own baseline."""
-    theirs = [(each["version"], each["model"]) for each in earlier.candidates]
-    ours = (candidate["version"], candidate["model"])
-    return theirs.index(ours) if ours in theirs else 0
-
-
-def _add_baseline(rows: list[Row], evaluation: Evaluation, earlier: Evaluation, side: int) -> None:
+def _add_baseline(rows: list[Row], evaluation: Evaluation, earlier: Evaluation) -> None:
     """Cases are paired by content, since a file's have no id and an edited one is another case."""
     copies = CaseCopy.objects.filter(evaluation__in=(evaluation, earlier))
     content = {
@@ -95,7 +89,7 @@ def _add_baseline(rows: list[Row], evaluation: Evaluation, earlier: Evaluation, 
     }
     before: dict[str | None, list[Tally]] = {}
     for row in rows_of(earlier):
-        before.setdefault(content.get(row.copy_id), []).append(row.sides[side])
+        before.setdefault(content.get(row.copy_id), []).append(row.sides[-1])
     for row in rows:
         same = before.get(content.get(row.copy_id))
         row.sides.insert(0, same.pop(0) if same else Tally())
@@ -119,11 +113,13 @@ def _answered(tally: Tally) -> Tally:
     return Tally([trial for trial in tally.trials if not trial.error])
 
 
-def _problem(evaluation: Evaluation, errors: int) -> str:
+def _problem(evaluation: Evaluation, errors: int, scored: int) -> str:
     if evaluation.status != Status.COMPLETED:
         reason = evaluation.error or _("It was cancelled.")
         return _("The evaluation did not finish. %s") % reason
-    return _("Trials with no answer, or whose scorer failed: %d.") % errors if errors else ""
+    if errors:
+        return _("Trials with no answer, or whose scorer failed: %d.") % errors
+    return "" if scored else _("Nothing was scored: no case has anything to check.")
 
 
 def _reasons(sides: list[Tally]) -> list[str]:

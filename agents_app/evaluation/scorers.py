@@ -226,8 +226,9 @@ def _tools(case: Any, trial: Any) -> Score | None:
         return None
     wanted = [{"tool": each} if isinstance(each, str) else each for each in case.expected_tools]
     names, problems = {each["tool"] for each in wanted}, []
+    valid = [made for made in trial.calls if made.get("source") != "invalid"]
     for each in wanted:
-        calls = [made for made in trial.calls if made["tool"] == each["tool"]]
+        calls = [made for made in valid if made["tool"] == each["tool"]]
         arguments = each.get("arguments") or {}
         faults = [list(_differences(arguments, made["arguments"] or {})) for made in calls]
         if not calls and each["tool"] != ANY_OTHER:

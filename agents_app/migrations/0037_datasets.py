@@ -183,6 +183,13 @@ class Migration(migrations.Migration):
                 "verbose_name": "case",
                 "verbose_name_plural": "cases",
                 "ordering": ("pk",),
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("visitor", ""), _negated=True),
+                        fields=["visitor"],
+                        name="agents_case_visitor",
+                    )
+                ],
                 "constraints": [
                     models.UniqueConstraint(
                         fields=("dataset", "source_run"), name="agents_case_source"

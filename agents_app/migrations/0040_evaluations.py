@@ -92,6 +92,7 @@ class Migration(migrations.Migration):
                     "created_at",
                     models.DateTimeField(default=agents_app.clock.now, verbose_name="created"),
                 ),
+                ("is_baseline", models.BooleanField(default=False, editable=False)),
                 ("ended_at", models.DateTimeField(blank=True, null=True, verbose_name="ended")),
                 (
                     "agent",
@@ -152,6 +153,12 @@ class Migration(migrations.Migration):
                 ),
                 ("position", models.PositiveIntegerField()),
                 ("name", agents_app.models.fields.CleanTextField(blank=True, verbose_name="name")),
+                (
+                    "visitor",
+                    models.CharField(
+                        blank=True, db_default="", default="", editable=False, max_length=32
+                    ),
+                ),
                 ("fields", agents_app.models.fields.JSONTextField(default=dict)),
                 (
                     "case",
@@ -186,6 +193,13 @@ class Migration(migrations.Migration):
                 "verbose_name": "evaluated case",
                 "verbose_name_plural": "evaluated cases",
                 "ordering": ("position",),
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("visitor", ""), _negated=True),
+                        fields=["visitor"],
+                        name="agents_copy_visitor",
+                    )
+                ],
                 "default_permissions": (),
             },
         ),

@@ -12,7 +12,7 @@ from agents_app.sender import Sender
 
 from .fields import CleanTextField, JSONTextField, TenantField
 from .runs import Run
-from .visitors import Visitor, visitor_field
+from .visitors import OF_A_VISITOR, Visitor, visitor_field
 
 MAX_NAME_CHARS = 200
 LABEL_CHARS = 60
@@ -73,6 +73,7 @@ class Case(models.Model):
         blank=True,
         related_name="+",
     )
+    # One who signs in becomes its user too, but the case still runs as the visitor.
     visitor = visitor_field()
     source_run = models.ForeignKey(
         Run, models.SET_NULL, verbose_name=_("made from"), null=True, blank=True, related_name="+"
@@ -88,6 +89,9 @@ class Case(models.Model):
         ordering = ("pk",)
         constraints = (
             models.UniqueConstraint(fields=("dataset", "source_run"), name="agents_case_source"),
+        )
+        indexes = (
+            models.Index(fields=("visitor",), condition=OF_A_VISITOR, name="agents_case_visitor"),
         )
 
     def __str__(self) -> str:

@@ -14,6 +14,7 @@ from .agents import AgentRecord
 from .datasets import Case, Dataset
 from .fields import CleanTextField, JSONTextField, TenantField
 from .runs import Run, Status
+from .visitors import OF_A_VISITOR, visitor_field
 
 NOT_COPIED = ("id", "dataset", "user", "source_run", "created_at")
 
@@ -55,6 +56,8 @@ class Evaluation(models.Model):
         _("status"), max_length=16, choices=Status.choices, default=Status.RUNNING
     )
     error = CleanTextField(_("error"), blank=True)
+    # Whether ``manage.py evaluate`` may compare later results with its last candidate's.
+    is_baseline = models.BooleanField(default=False, editable=False)
     author = models.ForeignKey(
         settings.AUTH_USER_MODEL,
         models.SET_NULL,
@@ -82,7 +85,7 @@ class Evaluation(models.Model):
 
 
 class CaseCopy(models.Model):
-    """A case as it was when an evaluation started. It is deleted with the case's user."""
+    """A case as it was when an evaluation started. It goes with the case's user or visitor."""
 
     evaluation = models.ForeignKey(Evaluation, models.CASCADE, related_name="cases")
     position = models.PositiveIntegerField()
@@ -91,6 +94,7 @@ class CaseCopy(models.Model):
     user = models.ForeignKey(
         settings.AUTH_USER_MODEL, models.CASCADE, null=True, blank=True, related_name="+"
     )
+    visitor = visitor_field()
     fields = JSONTextField(default=dict)
 
     class Meta:
@@ -98,6 +102,9 @@ class CaseCopy(models.Model):
         verbose_name_plural = _("evaluated cases")
         default_permissions = ()
         ordering = ("position",)
+        indexes = (
+            models.Index(fields=("visitor",), condition=OF_A_VISITOR, name="agents_copy_visitor"),
+        )
 
     def __str__(self) -> str:
         return self.name
@@ -111,6 +118,7 @@ class CaseCopy(models.Model):
             case_id=case.pk,
             name=str(case),
             user_id=case.user_id,
+            visitor=case.visitor,
             fields={name: getattr(case, name) for name in names},
         )
 

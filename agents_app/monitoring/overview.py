@@ -13,6 +13,7 @@ from django.utils import timezone
 
 from agents_app import clock
 from agents_app.models import ENDINGS, Attempt, Cause, Incident, Run, Status, Worker
+from agents_app.models.runs import TRIAL
 
 MAX_ROWS = 50
 MAX_SAMPLES = 10_000
@@ -57,9 +58,9 @@ def live_workers() -> QuerySet[Worker]:
 
 
 def runs_by_state(runs: QuerySet[Run], window: Window) -> dict[Status, int]:
-    """Every unfinished run, and the ended ones that were accepted in the window."""
+    """Every unfinished run, and the ended ones that were accepted in the window. No trials."""
     counted = runs.filter(Q(status__in=UNFINISHED) | Q(created_at__gte=window.since))
-    counts = dict(counted.values_list("status").annotate(Count("pk")))
+    counts = dict(counted.exclude(kind=TRIAL).values_list("status").annotate(Count("pk")))
     return {status: counts.get(status, 0) for status in Status}
 
 
@@ -107,7 +108,7 @@ def times_to_recover(attempts: QuerySet[Attempt], window: Window) -> list[Recove
 
 def usage_by_agent(runs: QuerySet[Run], window: Window) -> list[Any]:
     """Of the runs accepted in the window, for the agents that used the most tokens."""
-    recent = runs.filter(created_at__gte=window.since, agent__isnull=False)
+    recent = runs.filter(created_at__gte=window.since, agent__isnull=False).exclude(kind=TRIAL)
     usage = recent.values("agent", slug=F("agent__slug")).annotate(
         runs=Count("pk"),
         failed=Count("pk", filter=Q(status=Status.FAILED)),

@@ -56,7 +56,11 @@ def evaluate(
         evaluations.cancel(evaluation)
         raise
     # Lists of cases have no name, by which an earlier evaluation of them could be known.
-    return Report(evaluation, last_before(evaluation) if against is None and name else None)
+    report = Report(evaluation, last_before(evaluation) if against is None and name else None)
+    if report.lost_nothing and candidates[-1] == Candidate(_version(agent, PUBLISHED)):
+        evaluation.is_baseline = True
+        evaluation.save(update_fields=["is_baseline"])
+    return report
 
 
 def _agent(slug: str) -> AgentRecord:

@@ -9,7 +9,16 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from agents_app import clock
 from agents_app.conf import conf
 from agents_app.engine.changes import lock_free
-from agents_app.models import Attachment, Conversation, Feedback, GuardDecision, Run, Schedule
+from agents_app.models import (
+    Attachment,
+    Case,
+    CaseCopy,
+    Conversation,
+    Feedback,
+    GuardDecision,
+    Run,
+    Schedule,
+)
 from agents_app.models.conversations import NEXT_REVISION, UNUSED
 from agents_app.models.visitors import OF_A_VISITOR
 from agents_app.turns.requests import record
@@ -35,6 +44,19 @@ def expire_visitors() -> bool:
     periods = (conf.VISITOR_RETENTION, conf.VISITOR_HAND_OVER_RETENTION)
     more = _expire_idle(theirs.filter(WITH_ITS_AGENT), conf.VISITOR_RETENTION)
     return _expire_idle(theirs.exclude(WITH_ITS_AGENT), max(periods) if all(periods) else 0) or more
+
+
+def expire_visitors_cases() -> bool:
+    """A visitor has no account to delete, and is gone with their last conversation."""
+    remains = Exists(Conversation.objects.filter(OF_A_VISITOR, visitor=OuterRef("visitor")))
+    more = False
+    for model in (Case, CaseCopy):
+        left = model._default_manager.filter(OF_A_VISITOR, ~remains, user=None)
+        if found := _oldest(left, "visitor"):
+            with transaction.atomic():
+                deletion.erase(_claim(left, found))
+            more = more or len(found) == BATCH
+    return more
 
 
 def _expire_idle(conversations: QuerySet[Conversation], seconds: float) -> bool:

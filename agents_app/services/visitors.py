@@ -10,7 +10,16 @@ from django.db.models import F
 from agents_app.auth import visitors
 from agents_app.auth.access import agent_for
 from agents_app.cleaning import to_json
-from agents_app.models import AgentRecord, Conversation, GuardDecision, Incident, Run, Visitor
+from agents_app.models import (
+    AgentRecord,
+    Case,
+    CaseCopy,
+    Conversation,
+    GuardDecision,
+    Incident,
+    Run,
+    Visitor,
+)
 from agents_app.models.conversations import UNUSED, touch
 from agents_app.models.visitors import OF_A_VISITOR
 from agents_app.webhooks.deliveries import WEBHOOK
@@ -34,6 +43,8 @@ def adopt(user: Any, visitor: Visitor) -> dict[str, str]:
         may_open = agent_for(user, slug, tenant, only_public=True)
         if may_open and (name := _give(conversation, user)) != conversation.name:
             renamed[to_json([conversation.agent_id, tenant, conversation.name])] = name
+    for model in (Case, CaseCopy):
+        model._default_manager.filter(OF_A_VISITOR, visitor=visitor.key).update(user=user)
     return renamed
 
 

@@ -34,6 +34,6 @@ def evaluate(
         source = dataset_files.read("cases.jsonl", "\n".join(map(to_json, dataset)).encode())
     slug = agent if isinstance(agent, str) else agent.slug
     report = regressions.evaluate(slug, source, concurrency=concurrency, **options)
-    if check and (report.failure or not (report.passed or report.failed)):
+    if check and report.failure:
         raise AssertionError(f"{report.failure}\n{report}".strip())
     return report

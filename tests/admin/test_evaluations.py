@@ -102,3 +102,15 @@ def test_who_may_see_start_and_cancel(limited, storeman, dataset, settings):
     assert starter.get(address).status_code == 404
     fields = fields_of(starter.get(add)) | {"dataset": dataset.pk}
     assert "dataset" in starter.post(add, fields).context["errors"]
+
+
+def test_a_case_is_no_way_into_an_agent_that_is_closed_to_its_author(limited, storeman, dataset):
+    address = f"{url('evaluation', 'add')}?dataset={dataset.pk}&agent={storeman.pk}"
+    form = {"dataset": dataset.pk, "repeats": 1, "scorers": "text"}
+    tester = limited("add_evaluation", "view_dataset")
+    assert tester.post(address, form).status_code == 302
+    storeman.groups.create(name="Stores")
+    assert "able to use or change it" in tester.post(address, form).text
+    editor = limited("add_evaluation", "view_dataset", "change_agentrecord")
+    assert editor.post(address, form).status_code == 302
+    assert Evaluation.objects.count() == 2

@@ -41,23 +41,37 @@ def command(*arguments, replies=()):
     return 0, out.getvalue()
 
 
-def test_the_baseline_is_the_last_evaluation_or_else_the_expectations(file):
+def test_the_baseline_is_the_last_good_result_or_else_the_expectations(file):
     code, text = command("atlas", file, replies=["Lima", "Paris"])
     assert code == 1 and "Regression in: Chad." in text and "The answer lacks" in text
 
+    assert command("atlas", file, replies=["Lima", "Paris"])[0] == 1
+
+    # A known failure is accepted. Another model's result is no baseline.
+    assert command("atlas", file, "--against=published", replies=["Lima"] * 4)[0] == 0
+    assert command("atlas", file, "--model=big", replies=["Lima", "N'Djamena"])[0] == 0
     code, text = command("atlas", file, replies=["Lima", "Paris"])
     assert code == 0 and "1 of 2 passed" in text and "Some cases fail" in text
     assert command("atlas", file, "--against=expectations", replies=["Lima", "Paris"])[0] == 1
 
-    # A gain elsewhere does not hide it.
-    code, text = command("atlas", file, replies=["Cusco", "N'Djamena"])
-    assert code == 1 and "Peru: passed -> failed (worse)" in text
+    # Neither a gain elsewhere nor a second try hides it.
+    for _try in range(2):
+        code, text = command("atlas", file, replies=["Cusco", "N'Djamena"])
+        assert code == 1 and "Peru: passed -> failed (worse)" in text
 
     # An edited case is a new one, and an outage is neither a regression nor a baseline.
     file.write_text(json.dumps(CASES[0] | {"expected": "Lima, Peru"}))
     code, text = command("atlas", file, replies=[Fail(401, "Bad key")])
     assert code == 3 and "Peru: - -> no answer" in text
     assert command("atlas", file, replies=["Cusco"])[0] == 1
+
+
+def test_a_case_cannot_slide_within_the_noise_and_checking_nothing_is_no_pass(file):
+    file.write_text(json.dumps(CASES[0]))
+    for code, replies in (0, ["Lima", "Lima"]), (0, ["Lima", "Cusco"]), (1, ["Cusco", "Cusco"]):
+        assert command("atlas", file, "--repeats=2", replies=replies)[0] == code
+    code, text = command("atlas", file, "--scorer=tools", replies=["Lima"])
+    assert code == 3 and "Nothing was scored" in text
 
 
 def test_a_version_as_the_baseline_and_a_case_that_fails_by_chance(atlas):

@@ -13,7 +13,8 @@ from agents_app.errors import AgentsError
 from agents_app.llm import Usage
 from agents_app.memory.store import Store
 from agents_app.models import AgentRecord, Case, Dataset, Run
-from agents_app.services import conversations, deletion, evaluations, posting
+from agents_app.monitoring import overview
+from agents_app.services import conversations, deletion, evaluations, posting, retention, visitors
 from agents_app.services.evaluations import Candidate
 from agents_app.signals import event
 from agents_app.testing import Call, Fail, Reply, ScriptedModel, run_until_idle
@@ -148,7 +149,20 @@ def test_no_kind_of_tool_has_an_effect(owner, staff, settings, client):
     assert {*models.DailyUsage.objects.values_list("user", "tenant")} == {(None, "")}
     client.force_login(owner)
     assert client.get(f"/api/v1/runs/{trial.run_id}/").status_code == 404
+    for query in ("", "?search=Refund"):
+        listed = client.get(f"/api/v1/conversations/{query}")
+        assert listed.status_code == 200 and str(trial.pk) not in listed.text
+    for page in ("", "messages/", "export/"):
+        assert client.get(f"/api/v1/conversations/{trial.pk}/{page}").status_code == 404
+    assert [*conversations.conversations_for(owner)] == [real]
     client.force_login(staff)
+    for query in ("", "?q=Refund", f"?q={trial.pk}"):
+        listed = client.get(f"/admin/agents_app/conversation/{query}").context["cl"].result_list
+        assert [*listed] == ([] if query else [real])
+    assert client.get(f"/admin/agents_app/conversation/{trial.pk}/change/").status_code == 200
+    assert (
+        sum(overview.runs_by_state(Run.objects.all(), overview.Window.last(2, "day")).values()) == 1
+    )
     for run_id, words in (trial.run_id, "Already paid."), (evaluation.run_id, "test-desk"):
         assert words in client.get(f"/admin/agents_app/run/{run_id}/change/").text
 
@@ -227,6 +241,30 @@ def test_a_trial_runs_its_own_version_and_summarises_its_own_history():
     while deletion.carry_on():
         pass
     assert not models.Message.objects.exists()
+
+
+@pytest.mark.full
+def test_a_visitors_case_goes_with_them_or_with_the_user_they_become(owner):
+    dataset = Dataset.objects.create(name="visits")
+    for key in ("gone", "here", "joined"):
+        dataset.cases.create(input=key, visitor=key)
+    models.Conversation.objects.create(agent=row(Clerk), name="a", visitor="here")
+    with ScriptedModel(respond=lambda body: "Hello."):
+        evaluate(Clerk, dataset)
+    visitors.adopt(owner, models.Visitor("joined"))
+
+    def left():
+        tables = (Case, models.CaseCopy)
+        cases, copies = ({*table.objects.values_list("visitor", flat=True)} for table in tables)
+        assert cases == copies
+        assert models.Conversation.objects.filter(visitor="").count() == len(cases)
+        return cases
+
+    retention.expire_visitors_cases()
+    assert left() == {"here", "joined"}
+    assert Case.objects.get(user=owner).acts_as == models.Visitor("joined")
+    owner.delete()
+    assert left() == {"here"}
 
 
 class TestLimits:

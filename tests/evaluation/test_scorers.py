@@ -42,6 +42,7 @@ def scored(case, trial):
         ({"expected_tools": []}, {}, ""),
         ({"expected_tools": []}, {"calls": [REFUND]}, "called refund"),
         ({"expected_tools": ["find", "*"]}, {"calls": [REFUND]}, "did not call find"),
+        ({"expected_tools": ["refund"]}, {"calls": [REFUND | {"source": "invalid"}]}, "not call"),
         ({"expected_tools": ["*"]}, {"calls": [REFUND]}, ""),
         ({"expected_tools": [REFUND | {"arguments": {"order": 7}}]}, {"calls": [REFUND]}, ""),
         ({"expected_tools": [REFUND | {"arguments": {"order": 8}}]}, {"calls": [REFUND]}, "not 8"),

@@ -25,7 +25,7 @@ OPTIONS = (
 class Command(BaseCommand):
     help = (
         "Run an agent over a dataset, and print the scores. "
-        "Exits 1 on a regression, 2 on bad input, and 3 if the result is incomplete."
+        "Exits 1 on a regression, 2 on bad input, and 3 if the result is incomplete or empty."
     )
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -38,7 +38,7 @@ class Command(BaseCommand):
             "--against",
             metavar="VERSION",
             help="The baseline: a version's number, “published”, or “expectations” to make every "
-            "failing case a regression. Default: the last completed evaluation, if there is one.",
+            "failing case a regression. Default: the last result in which no case got worse.",
         )
         add("--repeats", type=int, help="How often each case is answered. Default: 1.")
         add(
