@@ -8,6 +8,7 @@ from django.db.models import Sum
 
 from agents_app import Agent, AgentTool, ToolContext, TurnRefused, clock, models, schedule, tool
 from agents_app.agents import registry, versions
+from agents_app.auth.access import runs_for
 from agents_app.engine import kinds
 from agents_app.errors import AgentsError
 from agents_app.llm import Usage
@@ -155,6 +156,7 @@ def test_no_kind_of_tool_has_an_effect(owner, staff, settings, client):
     for page in ("", "messages/", "export/"):
         assert client.get(f"/api/v1/conversations/{trial.pk}/{page}").status_code == 404
     assert [*conversations.conversations_for(owner)] == [real]
+    assert not runs_for(owner).exists()  # which is all that MCP can reach
     client.force_login(staff)
     for query in ("", "?q=Refund", f"?q={trial.pk}"):
         listed = client.get(f"/admin/agents_app/conversation/{query}").context["cl"].result_list
