@@ -22,6 +22,7 @@ from agents_app.usage.limits import money
 from . import display, transcript
 from .base import starts_with
 from .case_actions import MakesCases
+from .schedules import AgentFilter
 
 PERIODS = {"7d": (_("7 days"), 7), "30d": (_("30 days"), 30), "90d": (_("90 days"), 90)}
 SCORES = {"bad": Feedback.Score.BAD, "good": Feedback.Score.GOOD}
@@ -82,7 +83,7 @@ class FeedbackAdmin(MakesCases):
     list_filter = (
         "score",
         HandledFilter,
-        "run__agent",
+        ("run__agent", AgentFilter),
         ("run__version", VersionFilter),
         "rated_at",
     )
@@ -108,6 +109,10 @@ class FeedbackAdmin(MakesCases):
 
     def with_text(self, term: str) -> Q:
         return Q(comment__icontains=term)
+
+    def title_of(self, row: Feedback) -> str:
+        good, bad = gettext("A good answer from %s"), gettext("A bad answer from %s")
+        return (good if row.score > 0 else bad) % str(self.version(row))
 
     @admin.display(description=_("comment"))
     def heading(self, row: Feedback) -> str:

@@ -96,7 +96,11 @@ class ScheduleForm(ServiceForm):
         required=False,
         help_text=_("Seconds. Fill in this or one of the next three."),
     )
-    at = forms.CharField(label=_("At"), required=False, help_text=_("Such as 2030-01-31 09:00."))
+    at = forms.CharField(
+        label=_("At"),
+        required=False,
+        help_text=_("Such as 2030-01-31 09:00, in the time zone below."),
+    )
     every = forms.FloatField(label=_("Every"), required=False, help_text=_("Seconds."))
     cron = forms.CharField(
         label=_("Cron"), required=False, help_text=_("Such as 0 9 * * MON-FRI, or @daily.")

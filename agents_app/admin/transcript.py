@@ -47,8 +47,8 @@ class Entry:
     """History that an API's caller wrote, whatever its role."""
     person: str = ""
     staff: Any = None
-    rating: Any = None
     """The account that posted it, or until the page is whole, its key."""
+    rating: Any = None
 
 
 @dataclass

@@ -134,7 +134,8 @@ class Runs(RunViewSet):
     def rate(self, request: Request, id: str) -> Response:
         """Rate its answer: 201 the first time, and 200 when this replaces a rating."""
         run, body = self.get_object(), validated(NewFeedbackSerializer, request.data)
-        rating, created = ratings.rate(run, body["score"], body["comment"] or "")
+        sender = sender_of(request, body)
+        rating, created = ratings.rate(run, body["score"], body["comment"] or "", sender=sender)
         return Response(FeedbackSerializer(rating).data, 201 if created else 200)
 
     @documented(parameters=[ID], responses={204: None})

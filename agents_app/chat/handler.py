@@ -150,7 +150,8 @@ def rate(conversation: Conversation, user: Any, frame: Frame, sender: Sender) ->
     if (score := frame.get("score", 0)) is None:
         feedback.withdraw(run)
     else:
-        feedback.rate(run, score, frame.get("comment", ""), sender=sender)
+        comment = frame.get("comment")
+        feedback.rate(run, score, "" if comment is None else comment, sender=sender)
 
 
 def write_state(conversation: Conversation, user: Any, frame: Frame, sender: Sender) -> Any:

@@ -129,6 +129,8 @@ class Viewer:
             self._subscription.revision or 0
         ):
             await self.catch_up()
+        if event.get("rated") and self._writer.is_page:  # Only the page's messages have ratings.
+            await self._snapshot()
         await self._updates.send_if_due()
 
     async def catch_up(self, accepted: Run | None = None) -> None:

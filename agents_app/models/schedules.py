@@ -16,9 +16,10 @@ from .fields import IN_A_TENANT, CleanTextField, JSONTextField, TenantField
 # The first release gave each webhook delivery a schedule, which no list shows.
 LISTED = ~Q(action="webhook")
 # A one-shot has no next run to succeed, so it stops asking for attention after a week.
-FAILING = Q(LISTED, failures__gt=0) & (
-    Q(status__in=("active", "paused", "set_aside"))
-    | Q(status="done", last_run__ended_at__gte=Now() - timedelta(days=7))
+FAILING = LISTED & (
+    Q(status="set_aside")
+    | Q(status__in=("active", "paused"), failures__gt=0)
+    | Q(status="done", failures__gt=0, last_run__ended_at__gte=Now() - timedelta(days=7))
 )
 
 

@@ -10,12 +10,12 @@ from django.utils.translation import gettext as _
 
 from agents_app import clock
 from agents_app.cleaning import clean_text
-from agents_app.engine import events
+from agents_app.engine import events, origin
 from agents_app.engine.changes import locked
 from agents_app.errors import Conflict, InvalidInput, NotFound
 from agents_app.models import Conversation, Feedback, Message, Run
+from agents_app.realtime.publish import publish_on_commit
 from agents_app.sender import Sender
-from agents_app.turns import streams
 from agents_app.turns.submission import TURN
 from agents_app.webhooks import events as webhooks
 
@@ -48,7 +48,7 @@ def rate(
             run=run, defaults={"score": score, "comment": comment, **fresh}
         )
         events.emit("chat:feedback:given", run, score=score)
-        webhooks.rated(run, row)
+        _announce(run, row)
     return row, created
 
 
@@ -57,16 +57,22 @@ def withdraw(run: Run) -> None:
     with _holding(run):
         if Feedback.objects.filter(run=run).delete()[0]:
             events.emit("chat:feedback:withdrawn", run)
-            webhooks.rated(run, None)
+            _announce(run, None)
+
+
+def _announce(run: Run, rating: Feedback | None) -> None:
+    webhooks.rated(run, rating)
+    publish_on_commit({"type": "changed", "topic": run.topic, "rated": True}, soon=True)
 
 
 @contextmanager
 def _holding(run: Run) -> Iterator[None]:
     """Retention takes one of these locks, and then looks again for a rating."""
+    origin.refuse_in_trial()
     with transaction.atomic():
         kept = list(locked(Run.objects.filter(pk=run.pk).values_list("pk")))
-        home = Conversation.objects.filter(pk=run.conversation_id or run.pk)
-        if not kept or (run.conversation_id and not list(locked(home.values_list("pk")))):
+        home = Conversation.objects.filter(pk=run.conversation_id or run.pk).values_list("pk")
+        if not kept or (run.conversation_id and not list(locked(home))):
             raise _gone()
         yield
 
@@ -79,7 +85,7 @@ def run_behind(conversation: Conversation, message_id: str) -> Run:
     """The turn that wrote an answer. A person's reply has none, and nor has a very old answer."""
     answers = conversation.messages.filter(uid=message_id, role=Message.Role.ASSISTANT)
     run = Run.objects.filter(pk__in=answers.values("run")).defer("output", "checkpoint").first()
-    if run is None or streams.message_id(run) != message_id:
+    if run is None or str(run.pk) != message_id:
         raise _gone()
     return run
 

@@ -169,6 +169,7 @@ def change(
     **when: Any,
 ) -> None:
     """Replace what is given of its prompt, payload and times. It keeps its status and its runs."""
+    origin.refuse_in_trial()
     if refusal := change_refusal(row):
         raise Conflict(refusal)
     assert row.agent
@@ -241,6 +242,7 @@ def run_now(row: Schedule) -> Run:
         current.last_run = run = firing.start_run(current, uuid4().hex)
         if not current.recurs:
             current.status, current.due_at, current.next_at = State.DONE, None, None
+            current.failures, current.error = 0, ""
         current.save()
     row.refresh_from_db()
     return run

@@ -30,7 +30,7 @@ def test_staff_find_read_and_deal_with_a_bad_rating(root, owner, limited):
     others = url("run", "change", bad), url("conversation", "change", bad.conversation)
     for address in (url("feedback"), page, *others):
         assert escape(HOSTILE) in root.get(address).text
-    assert "2 left" in root.get(page).text
+    assert "2 left" in root.get(page).text and "A bad answer from storeman v" in root.get(page).text
 
     reader = limited("view_feedback")
     assert "2 left" not in reader.get(page).text

@@ -3,8 +3,8 @@ import json
 from agents_app import Agent, TurnRefused
 from agents_app.engine import sweep
 from agents_app.models import Conversation, Feedback, Incident, Run, WebhookEndpoint
-from agents_app.services import feedback, retention, turns
-from agents_app.testing import Clock, ScriptedModel
+from agents_app.services import conversations, feedback, retention, turns
+from agents_app.testing import Clock, ScriptedModel, run_until_idle
 from tests.turns.support import ask, declare
 
 from .conftest import answered, refusal
@@ -83,6 +83,20 @@ def test_a_rated_run_outlives_retention_but_not_its_user(api, owner, settings):
         assert ["feedback" in each for each in shown["results"]] == [True, False, False, False]
     owner.delete()
     assert not Feedback.objects.exists()
+
+
+def test_a_rating_stays_with_a_regenerated_answer_and_goes_with_a_cleared_one(api, owner):
+    old = answered(owner)
+    feedback.rate(old, -1)
+    turns.regenerate(old.conversation)
+    with ScriptedModel("Better"):
+        run_until_idle()
+    assert Run.objects.filter(status="completed").count() == 2
+    assert "feedback" not in api.get(f"conversations/{old.conversation_id}/messages/").text
+    assert api.get(f"runs/{old.id}/feedback/").json()["score"] == -1
+    conversations.clear(old.conversation)
+    assert not Feedback.objects.exists()
+    assert refusal(api.post(f"runs/{old.id}/feedback/", {"score": 1}))[0] == 404
 
 
 def test_ratings_can_be_given_a_period_of_their_own(agent, owner, settings):

@@ -29,8 +29,13 @@ def test_a_rating_survives_a_reload_and_can_be_changed(visiting, site, page, req
     expect(bad).to_have_attribute("aria-pressed", "true")
     chat.button("Edit comment").click()
     expect(comment).to_have_value("It only repeats me.")
+    other = None if visiting else chat.second_tab()
+    if other:
+        expect(other.button("Bad answer")).to_have_attribute("aria-pressed", "true")
     good.click()
     expect(good).to_have_attribute("aria-pressed", "true")
+    if other:
+        expect(other.button("Good answer")).to_have_attribute("aria-pressed", "true")
     good.click()
     expect(comment).to_be_hidden()
     load()

@@ -141,6 +141,9 @@ def test_a_failure_is_counted_as_its_run_ends_and_a_success_clears_it(clock, set
     clock.advance(60)
     assert (fresh(often).failures, often.error) == (0, "")
     assert list(Schedule.objects.filter(FAILING)) == [once]
+    schedules.run_now(once)
+    Schedule.objects.filter(pk=often.pk).update(status="set_aside")
+    assert (once.failures, list(Schedule.objects.filter(FAILING))) == (0, [often])
 
 
 def test_a_schedule_that_cannot_start_backs_off_and_is_set_aside(clock, owner, settings):
