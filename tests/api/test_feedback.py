@@ -1,9 +1,13 @@
 import json
 
+import pytest
+
 from agents_app import Agent, TurnRefused
-from agents_app.engine import sweep
+from agents_app.engine import origin, sweep
+from agents_app.errors import Conflict
 from agents_app.models import Conversation, Feedback, Incident, Run, WebhookEndpoint
-from agents_app.services import conversations, feedback, retention, turns
+from agents_app.models.runs import TRIAL
+from agents_app.services import conversations, feedback, retention, schedules, turns
 from agents_app.testing import Clock, ScriptedModel, run_until_idle
 from tests.turns.support import ask, declare
 
@@ -97,6 +101,14 @@ def test_a_rating_stays_with_a_regenerated_answer_and_goes_with_a_cleared_one(ap
     conversations.clear(old.conversation)
     assert not Feedback.objects.exists()
     assert refusal(api.post(f"runs/{old.id}/feedback/", {"score": 1}))[0] == 404
+
+
+def test_code_that_runs_in_a_trial_cannot_rate_or_edit_a_schedule(agent, owner):
+    run, plan = answered(owner), schedules.schedule(owner, "helper", "Hi", every=600)
+    with origin.acting_for(Run(kind=TRIAL)):
+        for write in (lambda: feedback.rate(run, 1), lambda: schedules.change(plan, "Bye")):
+            with pytest.raises(Conflict, match="a trial"):
+                write()
 
 
 def test_ratings_can_be_given_a_period_of_their_own(agent, owner, settings):
