@@ -23,9 +23,11 @@ from agents_app.services import conversations, export, feedback, inbox, skills, 
 from agents_app.services.attachments import parts_for
 from agents_app.services.conversations import Match, Search
 from agents_app.turns import posts
+from agents_app.turns.branches import display
 from agents_app.turns.context.effects import has_hidden_calls
 
 from .base import ViewSet, validated
+from .branches import MessageActions
 from .downloads import streamed
 from .openapi import ID, IDEMPOTENCY_KEY, documented
 from .pagination import Pagination
@@ -123,20 +125,25 @@ def show_messages(view: ViewSet, messages: MessageQuerySet) -> Response:
         if anchor is None:
             raise NotFound(_("There is no such message."), field="before")
         messages = messages.filter(position__lt=anchor.position)
-    outline = view.paginate(messages.only("position"), "-position")
+    outline = view.paginate(messages.only("position", "conversation"), "-position")
     page = messages.filter(pk__in=[message.pk for message in outline]).order_by("-position")
     count = page.fitting(conf.SNAPSHOT_BYTES, len(outline))
     assert isinstance(view.paginator, Pagination)
     view.paginator.shorten(count)
     shape = with_html if query["html"] else Message.as_wire
+    home = outline[0].conversation_id if outline else None
+    rows = list(display.with_versions(feedback.with_ratings(page), home)[:count])
+    versions = display.details(rows)
     shown = [
-        shape(message) | feedback.shown_with(message, unrated=query["html"])
-        for message in feedback.with_ratings(page)[:count]
+        shape(message)
+        | feedback.shown_with(message, unrated=query["html"])
+        | versions[message.position]
+        for message in rows
     ]
     return view.get_paginated_response(shown)
 
 
-class Conversations(ViewSet):
+class Conversations(MessageActions):
     serializer_class = ConversationSerializer
 
     def get_queryset(self) -> QuerySet[Conversation]:

@@ -193,6 +193,16 @@ class MessageSerializer(Shape):
     feedback = serializers.DictField(
         required=False, help_text=_("The `score` and `comment` of a rated answer.")
     )
+    versions = serializers.DictField(
+        child=serializers.IntegerField(),
+        required=False,
+        help_text=_("If it has alternatives: its `index`, from 0, and their `count`."),
+    )
+    elsewhere = serializers.ListField(
+        child=serializers.DictField(),
+        required=False,
+        help_text=_("The tool calls with effects in the versions that are not shown."),
+    )
 
 
 class NewMessageSerializer(Shape):

@@ -16,6 +16,7 @@ from agents_app.sender import Sender
 from agents_app.services import (
     approvals,
     attachments,
+    branches,
     conversations,
     feedback,
     reconciliation,
@@ -71,7 +72,13 @@ def _submit(
     earlier = reconciliation.readable(files.readable(tail[:-1]))
     steering = body.get("steering", "queue")
     return turns.submit_transcript(
-        conversation, frame["id"], [*earlier, last], tools, steering=steering, sender=sender
+        conversation,
+        frame["id"],
+        [*earlier, last],
+        tools,
+        steering=steering,
+        sender=sender,
+        replaces=body.get("replaces"),
     )
 
 
@@ -154,6 +161,10 @@ def rate(conversation: Conversation, user: Any, frame: Frame, sender: Sender) ->
         feedback.rate(run, score, "" if comment is None else comment, sender=sender)
 
 
+def show_version(conversation: Conversation, user: Any, frame: Frame) -> None:
+    branches.show(conversation, frame.get("messageId"), frame.get("version"))
+
+
 def write_state(conversation: Conversation, user: Any, frame: Frame, sender: Sender) -> Any:
     return state.write(conversation, user, frame.get("state"), sender)
 
@@ -208,6 +219,9 @@ class Handler:
                 await self._write_state(frame)
             case "agents_feedback":
                 await self._act(partial(rate, sender=self._sender), frame)
+            case "agents_show_version":
+                await self._act(show_version, frame)
+                await self._viewer.catch_up()
             case "rpc":
                 self._calls.start(frame)
             case "agents_ping":

@@ -21,6 +21,7 @@ from agents_app.models.runs import UNFINISHED
 from agents_app.services.conversations import messages_of
 from agents_app.services.feedback import shown_with, with_ratings
 from agents_app.turns import streams
+from agents_app.turns.branches import display
 from agents_app.turns.data import TurnInput
 from agents_app.turns.submission import QUEUE
 
@@ -193,8 +194,12 @@ class PageWriter(SocketWriter):
             .only("request_id", "position", "input")
         )
         latest, older = self._latest(without, turns)
+        versions = display.details(latest)
         messages = self._held.changes(
-            [each.as_wire() | shown_with(each, unrated=True) for each in reversed(latest)]
+            [
+                each.as_wire() | shown_with(each, unrated=True) | versions[each.position]
+                for each in reversed(latest)
+            ]
         )
         _add_html(messages)
         frame = {
@@ -218,7 +223,7 @@ class PageWriter(SocketWriter):
         """The messages to show, newest first, and whether there are earlier ones."""
         stored = messages_of(self.conversation_id).exclude(uid__in=without).order_by("-position")
         count = stored.fitting(conf.SNAPSHOT_BYTES, PAGE_SIZE + len(turns))
-        stored = with_ratings(stored)
+        stored = display.with_versions(with_ratings(stored), self.conversation_id)
         latest = list(stored[:count])
         if not latest:
             return [], False

@@ -15,6 +15,7 @@ from agents_app.models import Conversation, LogBatch, Message, Run, Status, Tool
 from agents_app.models.runs import UNFINISHED
 from agents_app.services.conversations import keep_open
 from agents_app.turns import streams
+from agents_app.turns.branches import tree
 from agents_app.turns.data import TurnInput
 from agents_app.turns.transcript import Part, PartialAnswer, is_settled
 
@@ -137,7 +138,7 @@ def _stage(call: Part) -> int:
 def last_failure(conversation_id: UUID) -> str | None:
     """The id of the last turn's last stream, if that turn failed."""
     run = _turns(conversation_id).last()
-    if run is None or run.status != Status.FAILED:
+    if run is None or run.status != Status.FAILED or tree.has_been_left(run):
         return None
     opened = [entry["stream"] for entry in log.scan(run.id) if entry.get("mark") == "open"]
     return str(opened[-1]) if opened else run.request_id

@@ -22,12 +22,13 @@ from .frames import Frame
 
 MAX_REPORTED = 20
 OPTIONS = ("steering", "clientTools")
-BODY_FIELDS = ("messages", "trigger", *OPTIONS, *senders.FIELDS)
+BODY_FIELDS = ("messages", "trigger", "replaces", *OPTIONS, *senders.FIELDS)
 # Of the frames that store something. A client repeats "toolName" and "clientTools" by itself.
 FRAME_FIELDS = {
     "cf_agent_use_chat_request": {"id", "init"},
     "cf_agent_chat_messages": {"messages"},
     "cf_agent_state": {"state"},
+    "agents_show_version": {"messageId", "version"},
     "agents_feedback": {"messageId", "score", "comment"},
     "cf_agent_tool_approval": {
         *("toolCallId", "approvalId", "approved", "reason", "answers", "autoContinue")

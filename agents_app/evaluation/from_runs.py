@@ -8,9 +8,11 @@ from django.utils.translation import gettext as _
 from agents_app.errors import Conflict
 from agents_app.files.outputs import files_in
 from agents_app.models import Approval, Case, Memory, Message, Run, ToolCall
+from agents_app.models.conversations import NO_VERSION
 from agents_app.sender import Sender
 from agents_app.tools.schema import json_schema
 from agents_app.turns import posts, structured_output
+from agents_app.turns.branches import tree, unlinked
 from agents_app.turns.data import TurnInput
 from agents_app.turns.submission import TURN
 from agents_app.turns.transcript import (
@@ -101,13 +103,16 @@ def _copy_messages(case: Case, run: Run) -> None:
 
 
 def _messages_before(run: Run) -> list[Message]:
-    """As the turn saw them, so with those that a later edit has replaced."""
-    later = Run.objects.in_line(run.conversation_id).filter(position__gt=run.position)
-    replaced = {
-        at for given in later.values_list("input", flat=True) for at in given.get("replaces", ())
-    }
-    stored = Message.objects.filter(conversation=run.conversation_id, position__lt=run.position)
-    seen = stored.filter(superseded=False) | stored.filter(position__in=replaced)
+    """As the turn saw them, whichever version is shown now."""
+    home, given = run.conversation_id, TurnInput.of(run)
+    unlinked.link_for_reading(home)
+    own = Message.objects.filter(run=run).exclude(follows=NO_VERSION).order_by("position")
+    end = own.values_list("position", flat=True).last()
+    limit = run.position or 0
+    if given.replaces and not given.messages:  # Its own answer may have come to nothing.
+        end = limit = given.replaces[0]
+    stored = Message.objects.filter(conversation=home, position__lt=limit)
+    seen = stored.filter(tree.path_to(home, limit if end is None else end))
     most = MAX_HISTORY + len(TurnInput.of(run).messages) + 2
     return list(seen.order_by("-position")[:most])[::-1]
 

@@ -102,6 +102,22 @@ def store(
         )
     except IntegrityError:
         raise NotFound(_("The conversation has been deleted.")) from None
+    return _save(attachment, conversation, data)
+
+
+def copy(original: Attachment, conversation: Conversation) -> Attachment:
+    """With bytes of its own, so that either can be deleted. What the storage lost stays lost."""
+    data = storage.read(original)
+    same = ("filename", "media_type", "size", "text", "unread", "scans", "digest", "created_at")
+    attachment = Attachment.objects.create(
+        conversation=conversation,
+        stored_in=current_storage(),
+        **{field: getattr(original, field) for field in same},
+    )
+    return attachment if data is None else _save(attachment, conversation, data)
+
+
+def _save(attachment: Attachment, conversation: Conversation, data: bytes) -> Attachment:
     row = Attachment.objects.filter(pk=attachment.pk)
     try:
         _check_quota(conversation)

@@ -14,6 +14,8 @@ from .visitors import OF_A_VISITOR, Owned, visitor_field
 
 UNUSED = Q(active_at=None, state__isnull=True, deleted_at=None)
 NEXT_REVISION = F("revision") + 1
+# In ``Message.follows``: it was a first message, or it was withdrawn, refused or came to nothing.
+START, NO_VERSION = -1, -2
 
 
 class ConversationManager(models.Manager["Conversation"]):
@@ -176,6 +178,10 @@ class Message(models.Model):
     )
     # Regenerated, edited or withdrawn: kept, but shown to neither the user nor the model.
     superseded = models.BooleanField(_("superseded"), default=False)
+    # While it is superseded: the position of the message before it in its version. Null if that
+    # has yet to be worked out. And the conversation's revision as that version was left.
+    follows = models.BigIntegerField(null=True, blank=True, editable=False)
+    left_at = models.BigIntegerField(null=True, blank=True, editable=False)
     created_at = models.DateTimeField(_("created"), default=clock.now)
     # The words by which it is found. Null until a worker has indexed what it now holds.
     terms = models.TextField(null=True, blank=True, editable=False)  # noqa: DJ001
@@ -190,6 +196,11 @@ class Message(models.Model):
                 fields=("conversation", "uid"),
                 condition=Q(superseded=True),
                 name="agents_message_superseded",
+            ),
+            models.Index(
+                fields=("conversation", "follows"),
+                condition=Q(superseded=True),
+                name="agents_message_follows",
             ),
             models.Index(fields=("id",), condition=Q(terms=None), name="agents_message_unindexed"),
         )

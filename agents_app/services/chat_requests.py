@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
+from django.db.models import Q
 from django.utils.translation import gettext as _
 
 from agents_app import idempotency
@@ -15,6 +16,7 @@ from agents_app.errors import AgentsError, Conflict, InvalidInput, NotFound
 from agents_app.models import Approval, Conversation, Message, Run, Status, ToolCall
 from agents_app.models.runs import RunQuerySet
 from agents_app.sender import Sender
+from agents_app.turns.branches import tree
 from agents_app.turns.calls.waiting import open_questions
 from agents_app.turns.submission import QUEUE
 
@@ -52,7 +54,7 @@ def ask(
         if alike and _is_repeat(alike, conversation, regenerate, named):
             return alike
         if not (alike or regenerate or named) and _is_stored(conversation, last):
-            return _turns(conversation).filter(messages__uid=last.id).last()
+            return _turns(conversation).filter(_asking(last)).last()
         # Two copies that arrive together make the same id, and so the same turn.
         request_id = f"{wish}.{alike.id.hex}" if alike else wish
     questions = [*reconciliation.readable(files.readable(tail[:-1])), last]
@@ -70,7 +72,11 @@ def _is_repeat(alike: Run, conversation: Conversation, regenerate: bool, named: 
     if regenerate:
         replaced = conversation.messages.filter(role=Message.Role.ASSISTANT, superseded=True)
         return replaced.filter(uid=named or "").exists()
-    return alike == _turns(conversation).last()
+    return alike == _turns(conversation).last() and not tree.has_been_left(alike)
+
+
+def _asking(message: UserMessage) -> Q:
+    return Q(messages__uid=message.id, messages__superseded=False)
 
 
 def _is_stored(conversation: Conversation, message: UserMessage) -> bool:

@@ -11,6 +11,7 @@ from agents_app.auth.staff import staff_tenants
 from agents_app.engine.recovery import GIVEN_UP
 from agents_app.errors import Conflict
 from agents_app.models import Incident, Message, Run, Status
+from agents_app.turns.branches import tree
 from agents_app.turns.data import TurnInput
 from agents_app.turns.submission import TURN
 from agents_app.turns.transcript import text_of
@@ -60,6 +61,8 @@ def retry_refusal(run: Run) -> str | None:
     withdrawn = questions.filter(run=run, superseded=True).exists()
     if withdrawn or not questions.filter(superseded=False).exists():
         return _("Its question is no longer part of the conversation.")
+    if tree.has_been_left(run):
+        return _("Another version of its answer is being shown.")
     if not permits(run.owner, run.conversation.agent, run.tenant):
         return _("Its owner may no longer use this agent.")
     return None

@@ -19,6 +19,7 @@ from agents_app.agents.input_guard import InputGuard
 from agents_app.conf import conf
 from agents_app.errors import AgentsError, InvalidInput, NotFound
 from agents_app.models import Compaction, Conversation, Message
+from agents_app.models.conversations import NO_VERSION
 from agents_app.sender import Sender
 from agents_app.turns import posts, submission
 from agents_app.turns.requests import sources
@@ -82,11 +83,14 @@ def upsert(conversation: Conversation, messages: Any, sender: Sender | None = No
         # Nor must those that a person has been shown.
         ends = locked.hand_overs.values_list("end_position", flat=True)
         judged = max((end or locked.next_position for end in ends), default=0) - 1
-        for message in locked.messages.filter(uid__in=[m.id for m in readable(sent)]).order_by(
-            "position"
-        ):
+        theirs = {m.id: m.parts for m in readable(sent)}
+        stale = set()  # A client that has yet to hear of an edit must not undo it in place.
+        for message in locked.messages.filter(uid__in=theirs).order_by("-superseded"):
+            is_version = message.superseded and message.follows != NO_VERSION
+            if is_version and message.parts == theirs[message.uid]:
+                stale.add(message.uid)
             own = message.role == Message.Role.USER and not message.metadata
-            own &= message.position > judged
+            own &= message.position > judged and message.uid not in stale
             stored[message.uid] = (
                 message.parts if own and not (guarded or message.superseded) else None
             )

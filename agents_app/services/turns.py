@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -27,7 +28,7 @@ from agents_app.turns.calls import waiting
 from agents_app.turns.data import TurnInput
 from agents_app.turns.submission import INJECT, INTERRUPT, QUEUE, interrupt
 
-from . import input_guard, validation
+from . import branches, input_guard, validation
 from .attachments import Resolver, discard, parts_for
 from .conversations import draft, messages_of, open_conversation
 from .posting import post as post  # noqa: PLC0414
@@ -132,9 +133,7 @@ def send(
 
     ``given`` holds further fields of the turn's ``TurnInput``.
     """
-    key = identifier(idempotency_key, "Idempotency-Key") if idempotency_key else ""
-    if key and conversation.tenant:
-        key = f"{key}\t{conversation.tenant}"
+    key = _key(conversation, idempotency_key)
     sender = sender or validation.sender()
     # The language and time zone are left out, as a retry may come from elsewhere.
     sent: list[Any] = [message.said]
@@ -149,7 +148,7 @@ def send(
     choice = Choice([input_guard.check_message(guard, message)])
     return _accept(
         conversation,
-        lambda: choice,
+        lambda _current: choice,
         key,
         steering=steering,
         priority=priority,
@@ -160,6 +159,49 @@ def send(
     )
 
 
+def _key(conversation: Conversation, given: str) -> str:
+    key = identifier(given, "Idempotency-Key") if given else ""
+    return f"{key}\t{conversation.tenant}" if key and conversation.tenant else key
+
+
+def _question(conversation: Conversation, message_id: Any) -> Message:
+    if (asked := branches.find(conversation, message_id)).role != Message.Role.USER:
+        raise InvalidInput(_("Only a question can be edited."), field="message id")
+    return asked
+
+
+def edit(
+    conversation: Conversation,
+    message_id: str,
+    text: str,
+    *,
+    attachments: Sequence[Any] | None = None,
+    sender: Sender | None = None,
+    idempotency_key: str = "",
+) -> Submission:
+    """Ask a new version of a question. It keeps its files, unless ``attachments`` lists others."""
+    key, guard = _key(conversation, idempotency_key), InputGuard(conversation, sender)
+    ids = None if attachments is None else [*map(str, attachments)]
+    sent = [message_id, text, ids, sender and sender.client_context]
+    if key and (earlier := _repeated(_nearby(conversation, key), key, conversation, [sent, QUEUE])):
+        return Submission(earlier, created=False)
+
+    parts = _question(conversation, message_id).parts
+    own = [validation.FilePart(part) for part in parts if part["type"] == "file"]
+    files = own if attachments is None else parts_for(conversation, attachments)
+    message = replace(UserMessage.from_text(text, files), id=message_id)
+    sender = input_guard.check_sender(guard)
+    message = input_guard.check_message(guard, message)
+
+    def choose(current: Conversation) -> Choice:
+        asked = _question(conversation, message_id)
+        if asked.parts == message.parts:
+            return Choice([], _supersede(current, asked, edited=False), asked.run_id)
+        return Choice([message], _supersede(current, asked, edited=True))
+
+    return _accept(conversation, choose, key, sent=sent, sender=sender, guard=guard)
+
+
 def submit_transcript(
     conversation: Conversation,
     request_id: str,
@@ -168,10 +210,12 @@ def submit_transcript(
     *,
     steering: str = QUEUE,
     sender: Sender | None = None,
+    replaces: Any = None,
 ) -> Submission:
     """Act on the user messages with which a client's transcript ends.
 
     Those that are new are asked. If none is, the last is asked again, perhaps reworded.
+    With ``replaces``, the last is a new version of the question that has this id.
     """
     guard = InputGuard(conversation, sender or validation.sender())
     try:
@@ -182,9 +226,14 @@ def submit_transcript(
         discard(conversation, [part for message in tail for part in message.parts])
         raise
 
-    def choose() -> Choice:
+    def choose(current: Conversation) -> Choice:
         ids = [message.id for message in tail]
         known = sql.known_message_ids(conversation.pk, ids)
+        if replaces is not None:
+            edited = _question(conversation, replaces)
+            if tail[-1].id in known and tail[-1].id != edited.uid:
+                raise InvalidInput(_("That message id has been used."), field="message id")
+            return Choice([tail[-1]], _supersede(current, edited, edited=True))
         if new := list({m.id: m for m in tail if m.id not in known}.values()):
             return Choice(new)
         last = tail[-1]
@@ -194,8 +243,8 @@ def submit_transcript(
         if asked.role != Message.Role.USER:
             raise InvalidInput(_("That message id belongs to an answer."), field="message id")
         if asked.parts != last.parts:
-            return Choice([last], _supersede(conversation, asked, edited=True))
-        return Choice([], _supersede(conversation, asked, edited=False), asked.run_id)
+            return Choice([last], _supersede(current, asked, edited=True))
+        return Choice([], _supersede(current, asked, edited=False), asked.run_id)
 
     key = f"{conversation.id.hex}:{request_id}"
     said = [message.said for message in tail]
@@ -206,7 +255,7 @@ def submit_transcript(
         request_id,
         client_tools,
         steering=steering,
-        sent=said,
+        sent=said if replaces is None else [said, replaces],
         sender=sender,
         guard=guard,
     )
@@ -214,22 +263,27 @@ def submit_transcript(
 
 def regenerate(
     conversation: Conversation,
+    message_id: str | None = None,
     *,
     check: Callable[[], None] | None = None,
     priority: str = Priority.INTERACTIVE,
 ) -> Submission:
     """Answer the last question again, going on from the tool calls that have had effects.
 
+    With ``message_id``, it is the last question up to that message.
     ``check`` may refuse, and is called while no other turn can be accepted.
     """
 
-    def choose() -> Choice:
+    def choose(current: Conversation) -> Choice:
         if check:
             check()
         questions = messages_of(conversation.id).filter(role=Message.Role.USER)
+        if message_id is not None:
+            end = branches.find(conversation, message_id).position
+            questions = questions.filter(position__lte=end)
         if (last := questions.order_by("position").last()) is None:
             raise Conflict(_("There is no message to answer."))
-        return Choice([], _supersede(conversation, last, edited=False), last.run_id)
+        return Choice([], _supersede(current, last, edited=False), last.run_id)
 
     return _accept(conversation, choose, "", priority=priority)
 
@@ -250,7 +304,7 @@ def follow_up(
     sender = input_guard.check_sender(guard)
     client_tools = input_guard.check_tools(guard, client_tools)
 
-    def choose() -> Choice:
+    def choose(current: Conversation) -> Choice:
         last = messages_of(conversation.id).order_by("position").last()
         busy = Run.objects.in_line(conversation).unfinished().exists()
         if busy or last is None or last.uid != answer_id or "toolCallId" not in last.parts[-1]:
@@ -274,17 +328,15 @@ def follow_up(
 def _supersede(
     conversation: Conversation, question: Message, *, edited: bool
 ) -> regeneration.Replaced:
-    if Run.objects.in_line(conversation).unfinished().exists():
-        raise Conflict(_("An answer is still being written. Stop it or wait for it first."))
-    later = messages_of(conversation.id).filter(position__gt=question.position, run=None)
-    if any(map(posts.is_by_person, later.only("metadata"))):
+    branches.check_idle(conversation)
+    if branches.person_replied(conversation, question.position):
         raise Conflict(_("A person has replied since, so this cannot be asked again."))
     return regeneration.supersede(conversation, question, edited=edited)
 
 
 def _accept(
     conversation: Conversation,
-    choose: Callable[[], Choice],
+    choose: Callable[[Conversation], Choice],
     key: str,
     request_id: str = "",
     client_tools: Sequence[Any] = (),
@@ -326,7 +378,7 @@ def _accept(
                 extras["steering"] = steering
             if key:
                 extras["digest"] = idempotency.digest([sent, steering])
-            questions, replaced, like = choose()
+            questions, replaced, like = choose(current)
             if current.handed_over_at:
                 if replaced or not questions:
                     raise Conflict(_("The conversation is with a person, who will reply."))

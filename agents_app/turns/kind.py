@@ -28,6 +28,7 @@ from . import (
     submission,
     tracing,
 )
+from .branches import tree
 from .calls import states, waiting
 from .data import TurnInput, TurnState
 from .endpoints import fallback
@@ -133,10 +134,12 @@ def _withdraw_questions(run: Run) -> None:
     asked = messages.filter(withdrawn).values_list("id", "run__checkpoint")
     ids = [pk for pk, state in asked if TurnState.from_json(state).continued_by != str(run.id)]
     edits = Run.objects.filter(messages__in=ids, messages__replaced_calls__isnull=False)
-    messages.filter(pk__in=ids).update(superseded=True)
+    tree.drop(messages.filter(pk__in=ids))
     for edit in edits.order_by("-position"):
         # Or its effects would be forgotten.
         regeneration.restore(edit, PartialAnswer(), withdrawn=True)
+    for question in Message.objects.filter(pk__in=ids, replaced_calls__isnull=False):
+        tree.keep_calls_of(question)
 
 
 def _close_calls(change: Change, answer: PartialAnswer) -> None:

@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from django.utils.translation import gettext as _
+
 from agents_app.engine.changes import changing
+from agents_app.errors import Conflict
 from agents_app.models import Compaction, Conversation, Message, Run, Status
-from agents_app.models.conversations import MessageQuerySet
 
 from . import streams
+from .branches import tree, unlinked
 from .context import effects
 from .data import TurnInput
 from .transcript import Part, PartialAnswer, text_of
@@ -26,13 +29,17 @@ class Replaced:
     calls: list[Part]
 
 
-def supersede(conversation: Conversation, question: Message, *, edited: bool) -> Replaced:
+def supersede(locked: Conversation, question: Message, *, edited: bool) -> Replaced:
     """Hide what follows the question, and the question too if it was edited."""
     start = question.position if edited else question.position + 1
-    rows = _shown(conversation.pk).filter(position__gte=start)
-    messages = list(rows)
-    rows.update(superseded=True)
-    Compaction.objects.supersede_from(conversation, start)
+    parent = tree.before(locked.pk, start) if edited else question.position
+    messages = list(tree.shown(locked.pk).filter(position__gte=start))
+    unlinked.link(locked)
+    if tree.hidden(locked.pk).filter(follows=parent).count() + bool(messages) >= tree.MAX_VERSIONS:
+        problem = _("This message already has %d versions. Send a new message instead.")
+        raise Conflict(problem % tree.MAX_VERSIONS)
+    tree.hide(locked, messages, parent)
+    Compaction.objects.supersede_from(locked, start)
     answers = list(takewhile(lambda message: message.role == Message.Role.ASSISTANT, messages))
     steps = [step for answer in answers for step in effects.steps_in(answer.parts, answer.replays)]
     return Replaced(
@@ -47,8 +54,8 @@ def supersede(conversation: Conversation, question: Message, *, edited: bool) ->
 def carry_over(run: Run, replaced: Replaced) -> None:
     """Give the new turn what it inherits, in the transaction that accepts it."""
     if replaced.calls:
-        question = _shown(run.conversation_id).get(uid=replaced.question_id)
-        _note_calls(question, [*(question.replaced_calls or ()), *replaced.calls])
+        question = tree.shown(run.conversation_id).get(uid=replaced.question_id)
+        _note_calls(question, tree.unique([*(question.replaced_calls or ()), *replaced.calls]))
     if replaced.steps:
         with changing(Run.objects.filter(pk=run.pk)) as change:
             assert change
@@ -67,10 +74,10 @@ def restore(run: Run, answer: PartialAnswer, *, withdrawn: bool) -> None:
         return  # one failure for another, and the newer has all the calls
     _keep_only_new_effects(run, answer)
     Compaction.objects.supersede_from(run.conversation_id, positions[0])
-    shown = _shown(run.conversation_id)
+    shown = tree.shown(run.conversation_id)
     # A client may have sent one of the replaced questions again since.
     resent = shown.filter(uid__in=[message.uid for message in earlier]).values("uid")
-    messages.filter(position__in=positions).exclude(uid__in=resent).update(superseded=False)
+    tree.reveal(messages.filter(position__in=positions).exclude(uid__in=resent))
     question = shown.filter(position__lt=positions[0]).last()
     if question and question.replaced_calls and not edited:
         back = {call["toolCallId"] for call in effects.effects_of(earlier)}
@@ -85,14 +92,14 @@ def _came_to_nothing(run: Run, answer: PartialAnswer) -> bool:
 
 def _keep_only_new_effects(run: Run, answer: PartialAnswer) -> None:
     """What the turn did before it failed stays in view, after the answer that comes back."""
-    own = _shown(run.conversation_id).filter(run=run.pk)
+    own = tree.shown(run.conversation_id).filter(run=run.pk)
     carried = answer.parts[: answer.carried]
     steps = [s for s in effects.steps_in(answer.parts, answer.replays) if s.calls[0] not in carried]
     if steps := effects.up_to_last_effect(steps):
         rest = PartialAnswer(effects.as_entries(steps))
         own.update(parts=rest.parts, replays=rest.replays or None)
     else:
-        own.update(superseded=True)
+        tree.drop(own)
 
 
 def _note_calls(question: Message, calls: Sequence[Part]) -> None:
@@ -102,8 +109,3 @@ def _note_calls(question: Message, calls: Sequence[Part]) -> None:
 
 def _has_failed(message: Message) -> bool:
     return bool((message.metadata or {}).get("outcome") == "error")
-
-
-def _shown(conversation_id: object) -> MessageQuerySet:
-    shown = Message.objects.filter(conversation=conversation_id, superseded=False)  # type: ignore[misc]
-    return shown.order_by("position")

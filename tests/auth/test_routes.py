@@ -40,6 +40,10 @@ OWNED = {
     "PATCH conversations/{conversation}/": 200,
     "GET conversations/{conversation}/messages/": 200,
     "POST conversations/{conversation}/messages/": 201,
+    "POST conversations/{conversation}/messages/{message}/show/": 200,
+    "POST conversations/{conversation}/messages/{message}/copy/": 201,
+    "POST conversations/{conversation}/messages/{run}/edit/": 400,  # It is an answer.
+    "POST conversations/{conversation}/messages/none/regenerate/": 404,
     "GET conversations/{conversation}/files/": 200,
     "GET conversations/{conversation}/files/{file}/": 200,
     "POST conversations/{conversation}/regenerate/": 202,
@@ -101,6 +105,7 @@ BODIES = {
     "POST approvals/{approval}/": {"approved": True},
     "PATCH conversations/{conversation}/": {"title": "New"},
     "POST conversations/{conversation}/messages/": {"text": "Hi"},
+    "POST conversations/{conversation}/messages/{message}/show/": {"version": 0},
     "POST chat/helper": {"id": "third", "messages": [user_message("Hi")]},
     "POST conversations/": {"agent": "helper", "title": "New"},
     "POST mcp-servers/": SERVER,
@@ -194,6 +199,7 @@ def ids(owner, agent, settings, monkeypatch, tenant, request):
         "grant": granted(owner)[0].id,
         "incident": Incident.objects.create(run=run, cause="stall").id,
         "memory": Memory.objects.create(owner=owner, agent=agent, tenant=tenant, text="Private").id,
+        "message": run.input["messages"][0],
         "run": run.id,
         "schedule": schedules.schedule(
             owner, "helper", "Private plan", every=600, tenant=tenant

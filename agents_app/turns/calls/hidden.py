@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from agents_app.engine.log import Entry
 from agents_app.models import ToolCall
-from agents_app.turns.transcript import HIDDEN_MARK, VALUES
+from agents_app.turns.transcript import HIDDEN_MARK, VALUES, Part, is_hidden
 
 # What became of the call is no secret, though the rest of its error may be.
 OUTCOMES = ("Not run", "Not finished", "Nothing was changed", "Outcome unknown")
@@ -17,6 +17,14 @@ FAILED = "The tool call failed."
 def entries_for(call: ToolCall, entries: Iterable[Entry]) -> list[Entry]:
     """What to log in place of these entries about the call."""
     return [*entries] if call.visible else [each for entry in entries for each in _split(entry)]
+
+
+def concealed(part: Part) -> Part:
+    """A call that has been revealed, as clients are shown it."""
+    if not is_hidden(part):
+        return part
+    *_mark, chunk = _split(part)
+    return {key: chunk[key] for key in part}
 
 
 def _split(entry: Entry) -> Iterator[Entry]:

@@ -1,0 +1,1 @@
+"""The versions of a conversation's messages, which form a tree."""
