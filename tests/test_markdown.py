@@ -9,7 +9,7 @@ from agents_app.markdown import MAX_CHARS, render, render_growing
 def test_tables_strikethrough_and_code():
     html = render("| a |\n|--:|\n| ~~b~~ |\n\n```python\n1 < 2\n```")
     assert '<td align="right"><s>b</s></td>' in html
-    assert '<code class="language-python">1 &lt; 2\n</code>' in html
+    assert '<code class="language-python"><span class="hl-value">1</span> &lt; ' in html
     assert "style" not in html
 
 

@@ -87,7 +87,7 @@ class BaseAdmin(GuardedAdmin):
     """What cannot be undone about each button ``NAME``, and its list action ``NAME_selected``."""
 
     class Media:
-        css = {"all": ["agents_app/admin/admin.css"]}
+        css = {"all": ["agents_app/admin/admin.css", "agents_app/prose.css"]}
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

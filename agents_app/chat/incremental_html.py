@@ -33,6 +33,7 @@ class _Abridged:
     source: str = ""
     opening: str = ""
     before: str = ""
+    gap: int = 0  # where in ``source`` the middle was left out
 
 
 class IncrementalHtml:
@@ -92,7 +93,7 @@ class IncrementalHtml:
         if len(short.source) < self._abridge_at:
             return
         live = html[len(short.opening) :]
-        for source in _abridgements(short.source):
+        for gap, source in _abridgements(short.source, short.gap):
             finished, shorter, _rest = markdown.render_growing(source)
             start, end = _shared(html, shorter), _shared(live[::-1], shorter[::-1])
             if finished or _shared(html[::-1], shorter[::-1]) + start < len(shorter):
@@ -103,8 +104,13 @@ class IncrementalHtml:
             skipped = live[: len(live) - (len(shorter) - cut)]
             # Sanitised HTML stays safe only if it is joined where both sides are outside any tag.
             if not _ends_in_a_tag(skipped):
-                self._short = _Abridged(source, shorter[:cut], short.before + skipped)
-                self._abridge_at = len(source) + KEPT_CHARS
+                self._short = _Abridged(source, shorter[:cut], short.before + skipped, gap)
+                # Code keeps the line that opens a long string. Halving closes in on that line.
+                if 3 * KEPT_CHARS < len(source) < len(short.source) * 0.75:
+                    self._abridge_at = 0
+                    self._abridge(shorter)
+                else:
+                    self._abridge_at = len(source) + KEPT_CHARS
                 return
         self._abridge_at = len(short.source) * GROWTH
 
@@ -122,22 +128,26 @@ class IncrementalHtml:
         return change | {"append": html[kept:end], "tail": self._tail, "finished": self._finished}
 
 
-def _abridgements(source: str) -> Iterator[str]:
-    """Ways to leave out the middle: whole lines, or else part of the last one."""
+def _abridgements(source: str, gap: int) -> Iterator[tuple[int, str]]:
+    """Where and how to leave out the middle: whole lines, or else part of the last one."""
     early = source[:-KEPT_CHARS]
     lines = [match.end() for match in re.finditer("\n", early)]
+    fences = [match.end() for match in _FENCE.finditer(early)]
     last_line = lines[-1] if lines else 0
     if len(early) - last_line < KEPT_CHARS / 2:
         # Two lines hold a table's head. A later start keeps the opening of a nested block.
-        fences = [match.end() for match in _FENCE.finditer(early)]
         starts, ends = [*fences[-1:], *lines[1:2], lines[len(lines) // 2]], lines[-TRIES:]
+        if gap in lines and gap > max(fences, default=0):  # It worked last time.
+            starts = list(dict.fromkeys([gap, *starts]))
     else:
         words = [match.end() for match in re.compile(" ").finditer(early, last_line + 20)]
         words = words if len(words) > TRIES else [last_line + 20, len(early)]
         starts, ends = words[:2], words[-TRIES:]
     for start, end in product(starts, reversed(ends)):
         if start < end:
-            yield source[:start] + source[end:]
+            yield start, source[:start] + source[end:]
+    if fences and fences[-1] < (middle := lines[len(lines) // 2]):
+        yield fences[-1], source[: fences[-1]] + source[middle:]
 
 
 def _shared(one: str, other: str) -> int:

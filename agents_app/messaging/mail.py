@@ -81,7 +81,7 @@ def _mail_of(message: OutgoingMessage) -> EmailMultiAlternatives:
     mail = EmailMultiAlternatives(
         subject, message.text, message.sender, [message.recipient], headers=headers
     )
-    mail.attach_alternative(str(markdown.render(message.text)), "text/html")
+    mail.attach_alternative(str(markdown.render_for_mail(message.text)), "text/html")
     for name, data in message.files:
         mail.attach(mail_headers.one_line(name), data)
     return mail

@@ -4,7 +4,6 @@
 rewritten or superseded. A search reads such messages directly, so it never waits for the index.
 """
 
-import html
 import json
 import re
 import time
@@ -30,8 +29,6 @@ BATCH_CHARS = 100_000  # of each message. A longer one is read by itself, and en
 MAX_RENDERED = 200
 CHARS_BEFORE, CHARS_AFTER = 40, 100
 
-_INLINE_TAG = re.compile(r"</?(?:a|code|em|s|span|strong)\b[^>]*>")
-_TAG = re.compile(r"<[^>]*>")
 _SYMBOL = re.compile("[#%&+@_$\xa2-\xa5\u20a0-\u20bf\u2600-\u27bf\U0001f300-\U0001faff]")
 _TO_WIDE = {ord(char): ord(char) + 0xFEE0 for char in "#%&+@_$"}  # which no database takes apart
 
@@ -44,8 +41,8 @@ def shown(role: str, parts: list[dict[str, Any]]) -> str:
             found.append(part.get("filename") or "")
         elif part.get("type") == "text":
             text = part.get("text") or ""
-            if role == Message.Role.ASSISTANT and not markdown.too_costly(text):
-                text = html.unescape(_TAG.sub(" ", _INLINE_TAG.sub("", markdown.render(text))))
+            if role == Message.Role.ASSISTANT:
+                text = markdown.shown_text(text)
             found.append(text)
     return " ".join(" ".join(found).split())
 

@@ -193,6 +193,9 @@ def ask(chat, question):
 
 BLOCKS = {
     "code": ("```python\n", "value_{n} = compute({n}) < 3  # 😀\n"),
+    "docstring": ('```python\ndef f():\n    """\n', "    Line {n} of what it does.\n"),
+    "formula": ("$$\n\\begin{aligned}\n", "x_{n} &= y^2 + {n} \\\\\n"),
+    "formulas": ("", "- [x] so $x_{n}^2$ is at https://example.com/{n}\n"),
     "table": ("| n | name |\n|--:|---|\n", "| {n} | the *name* of {n} |\n"),
     "list": ("", "- item **number** {n} of the list\n"),
     "loose list": ("", "{n}. item `{n}`\n\n   and more of it\n\n"),

@@ -39,9 +39,12 @@ function parse(ui, html, sources) {
   for (const code of template.content.querySelectorAll("pre > code")) {
     const block = ui.piece("code");
     const pre = code.parentElement;
-    block.language.textContent = code.className.replace("language-", "");
+    block.language.textContent = `${code.className.replace("language-", "")} ${code.title}`.trim();
+    code.removeAttribute("title");
     pre.replaceWith(block.element);
     block.element.append(pre);
   }
+  // What may scroll sideways must be within reach of the keyboard.
+  for (const wide of template.content.querySelectorAll('pre:has(code), table, math[display="block"]')) wide.setAttribute("tabindex", "0");
   return [...template.content.children];
 }

@@ -69,7 +69,7 @@ export function linkSources(root, sources) {
   const pattern = mentionOf(linked);
   const texts = [];
   while (walker.nextNode()) texts.push(walker.currentNode);
-  for (const text of texts.filter((node) => !node.parentElement?.closest("a, code"))) {
+  for (const text of texts.filter((node) => !node.parentElement?.closest("a, code, math"))) {
     for (const { 0: whole, 1: name, 2: url, index } of [...text.data.matchAll(pattern)].reverse()) {
       const source = linked.find(({ href }) => href === webAddress(url)) ?? named(name);
       if (!source) continue;

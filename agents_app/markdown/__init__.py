@@ -1,14 +1,15 @@
 """Renders untrusted Markdown as safe HTML, for the chat page and the admin alike."""
 
 import re
-from collections.abc import Sequence
-from typing import Any
+from html import unescape
 
 import nh3
 from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
-from markdown_it import MarkdownIt
 from markdown_it.token import Token
+
+from . import code, mathml
+from .parser import parser as _parser
 
 # Past either limit, text is shown as it was written. The parser's cost follows the punctuation.
 MAX_CHARS = 200_000
@@ -16,53 +17,47 @@ MAX_MARKUP = 20_000
 MAX_TABLE_CELLS = 20_000
 
 _MARKUP = re.compile(r"[\n*_~`|<>\[\]&\\]")
-_LINKABLE = re.compile(r"(https?://|mailto:)", re.IGNORECASE)
+_INLINE_TAG = re.compile(r"</?(?:a|b|code|em|i|s|span|strong|m[ino]|mrow|msu[bp])\b[^>]*>")
+_TAG = re.compile(r"<[^>]*>")
 
-
-class _Parser(MarkdownIt):
-    def validateLink(self, url: str) -> bool:  # noqa: N802
-        return _LINKABLE.match(url) is not None
-
-
-def _image(renderer: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
-    """A link, because fetching an image would send its address, and any secret in it, unasked."""
-    source, label = tokens[index].attrs["src"], tokens[index].content
-    return format_html('<a href="{}">{}</a>', source, label or source)
-
-
-def _cell(renderer: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
-    """Alignment as an attribute, since a strict Content-Security-Policy forbids inline style."""
-    side = str(tokens[index].attrs.get("style", "")).removeprefix("text-align:")
-    return f'<{tokens[index].tag} align="{side}">' if side else f"<{tokens[index].tag}>"
-
-
-# Without reference links, a block renders the same whatever follows it, and one long address
-# cannot be multiplied into a huge page.
-_parser = _Parser("commonmark", {"html": False, "breaks": True})
-_parser.enable(["table", "strikethrough"]).disable("reference")
-_parser.add_render_rule("image", _image)
-_parser.add_render_rule("th_open", _cell)
-_parser.add_render_rule("td_open", _cell)
-
+_BLOCKS = {"blockquote", "h1", "h2", "h3", "h4", "h5", "h6", "li", "ol", "p", "table", "ul"}
 _cleaner = nh3.Cleaner(
-    tags={"a", "blockquote", "br", "code", "em", "hr", "li", "ol", "p", "pre", "s", "strong", "ul"}
-    | {"h1", "h2", "h3", "h4", "h5", "h6", "table", "tbody", "td", "th", "thead", "tr"},
+    tags={"a", "b", "br", "code", "em", "hr", "i", "input", "label", "pre", "s", "span", "strong"}
+    | {"tbody", "td", "th", "thead", "tr", *_BLOCKS, *mathml.TAGS},
     attributes={
+        **{tag: {"dir"} for tag in _BLOCKS},
+        **dict.fromkeys(mathml.TAGS, mathml.ATTRIBUTES),
         "a": {"href", "title"},
-        "code": {"class"},
-        "ol": {"start"},
-        "td": {"align"},
-        "th": {"align"},
+        "code": {"class", "title"},
+        "input": {"checked", "disabled", "type"},
+        "li": {"dir", "value"},
+        "ol": {"dir", "start"},
+        "td": {"align", "dir"},
+        "th": {"align", "dir"},
     },
+    allowed_classes={"span": code.CLASSES, "mtd": set(mathml.CELL_CLASSES.values())},
     url_schemes={"http", "https", "mailto"},
     link_rel="noopener noreferrer nofollow",
-    set_tag_attribute_values={"a": {"target": "_blank"}},
+    set_tag_attribute_values={"a": {"target": "_blank"}, "input": {"type": "checkbox"}},
 )
 
 
 def render(text: str) -> SafeString:
     """HTML that is safe to put in a page. Raw HTML in ``text`` is shown, not obeyed."""
     return plain(text) if too_costly(text) else _html(_parser.parse(text))
+
+
+def render_for_mail(text: str) -> SafeString:
+    """Mail programs drop MathML, controls and classes, so formulas stay as they were written."""
+    return plain(text) if too_costly(text) else _html(_parser.parse(text), colours=False, mail=True)
+
+
+def shown_text(text: str) -> str:
+    """What a reader sees of it, with spaces between blocks."""
+    if too_costly(text):
+        return text
+    html = _html(_parser.parse(text), colours=False)
+    return unescape(_TAG.sub(" ", _INLINE_TAG.sub("", html)))
 
 
 def render_growing(text: str) -> tuple[SafeString, SafeString, str]:
@@ -104,6 +99,6 @@ def plain(text: str) -> SafeString:
     return format_html('<pre class="agents-plain">{}</pre>', escape(text))
 
 
-def _html(tokens: list[Token]) -> SafeString:
-    html = _parser.renderer.render(tokens, _parser.options, {})
+def _html(tokens: list[Token], **env: bool) -> SafeString:
+    html = _parser.renderer.render(tokens, _parser.options, env)
     return mark_safe(_cleaner.clean(html))  # noqa: S308
