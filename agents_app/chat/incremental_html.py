@@ -65,7 +65,8 @@ class IncrementalHtml:
         finished, html, self._block = markdown.render_growing(self._block)
         if finished:
             self._abridge_at = 2 * KEPT_CHARS
-        self._short, self._check_at = _Abridged(self._block), len(self._block) * GROWTH
+        self._short = _Abridged(self._block, gap=0 if finished else self._short.gap)
+        self._check_at = len(self._block) * GROWTH
         if not last:
             self._abridge(html)
         return self._change(finished, html)
@@ -143,7 +144,7 @@ def _abridgements(source: str, gap: int) -> Iterator[tuple[int, str]]:
         words = [match.end() for match in re.compile(" ").finditer(early, last_line + 20)]
         words = words if len(words) > TRIES else [last_line + 20, len(early)]
         starts, ends = words[:2], words[-TRIES:]
-    for start, end in product(starts, reversed(ends)):
+    for end, start in product(reversed(ends), starts):
         if start < end:
             yield start, source[:start] + source[end:]
     if fences and fences[-1] < (middle := lines[len(lines) // 2]):
