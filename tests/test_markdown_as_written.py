@@ -48,7 +48,7 @@ arr[0](x)
 \(\unknown{a_1}*b*\)
 """.strip().splitlines()
 LINES = ["1986.", "1986. A good year", "[^1]: A note", '[a]: https://example.com "A"', "+", "#"]
-LINES += ["$$\n\\unknown\n- a\n=\n$$", "run \\\nmore"]
+LINES += ["$$\n\\unknown\n- a\n=\n$$", "run \\\nmore", "\\]"]
 MARKED = [r"\(\pi r^2\)", "$x_1$", "**提示：**请", "`a|b`", "www.example.com", "مرحبا", "*so*"]
 BLOCKS = ["$$\na\n- b\n$$", "\\[\nx^2\n\\]", "- [x] done\n- [ ] مرحبا", "3. a\n7. b", "> q"]
 BLOCKS += ["```md\nRun:\n```\nls\n```\n\n```py\nx = 1\n```\n```", "| a |\n|---|\n| b<br>c | d |"]
@@ -81,7 +81,8 @@ def test_all_usual_delimiters_are_typeset():
 
 def test_a_formula_makes_no_link_style_or_script_and_its_cost_is_bounded():
     refused = [r"\href{https://example.com}{x}", r"\eqref{a}", r"\style{color:red}{x}", r"\frac{"]
-    refused += [r"\hspace{9999em}", r"\newcommand{\a}{\a\a}\a", "{" * 31 + "x" + "}" * 31]
+    refused += [r"\hspace{9999em}"]
+    refused += [r"\newcommand{\a}{\a\a}\a", "{" * 31 + "x" + "}" * 31]
     refused += [r"\not" * 900 + " x", r"\}{" * 31 + "x" + "}" * 31]
     for latex in (*refused, "x" * (mathml.MAX_CHARS + 1)):
         assert brief(rf"\({latex}\)") == rf'<p><code class="agents-latex">\({latex}\)</code></p>'
@@ -120,6 +121,7 @@ def test_a_formula_makes_no_link_style_or_script_and_its_cost_is_bounded():
         ("| a | b |\n|---|---|\n| $|x|$ | 2 |", "</math></td><td>2</td>"),
         ("3. a\n7. b", '<ol start="3"><li>a</li><li value="7">b</li>'),
         ("```text a.txt\n```", '<code class="language-text" title="a.txt">'),
+        ("```text\tac-dock\n```", '<code class="language-text" title="ac-dock">'),
         ("Hello\n\n`x` مرحبا", '<p>Hello</p><p dir="rtl">'),
         ("- שלום\n- Hello", '<ul dir="rtl"><li>שלום</li><li dir="ltr">Hello</li>'),
         ("| a |\n|---|\n| שלום |", '<td dir="rtl">'),
@@ -127,6 +129,25 @@ def test_a_formula_makes_no_link_style_or_script_and_its_cost_is_bounded():
 )
 def test_it_comes_out_as_meant(text, html):
     assert html in brief(text)
+
+
+@pytest.mark.parametrize(
+    "shape", ["{pmatrix}", "{cases}", "{eqnarray*}", "$${split}$$", "${smallmatrix}$"]
+)
+def test_an_environment_is_typeset(shape):
+    html = render(re.sub("{.*}", r"\\begin\g<0> a & b \\\\ c & d \\end\g<0>", shape))
+    assert html.count("<mtr>") == 2
+
+
+def test_deep_nesting_loses_no_text():
+    items = "".join(f"{'  ' * depth}- item{depth}\n" for depth in range(15))
+    assert re.findall(r"item(\d+)", render(items)) == [str(depth) for depth in range(15)]
+    assert words(shown_text(">" * 30 + " deep")) == ">" * 12 + " deep"
+
+
+def test_code_with_a_long_run_of_white_space_is_not_coloured():
+    assert "hl-" in render(f"```c\nint{' ' * code.MAX_SPACES}x;")
+    assert "hl-" not in render(f"```c\nint {' ' * code.MAX_SPACES}x;")
 
 
 def test_code_is_coloured_and_keeps_its_exact_text(monkeypatch):

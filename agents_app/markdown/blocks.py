@@ -58,6 +58,12 @@ def not_a_marker(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     return False
 
 
+def too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """The parser drops what is nested past its limit, so further markers stay as text."""
+    is_full = state.level + 2 >= state.md.options["maxNesting"]  # a list takes two levels
+    return is_full and rules_block.paragraph(state, start, end, silent)
+
+
 def table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     """A row with too many bars keeps them: in its code and formulas, or else in its last cell."""
     known = len(state.tokens)

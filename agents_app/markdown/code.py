@@ -1,5 +1,6 @@
 """Code blocks, coloured by classes. The text is never changed."""
 
+import re
 import time
 from collections.abc import Iterator
 from functools import cache
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 # Some text makes a lexer's patterns quadratic. Ordinary code takes a fraction of this allowance.
 MAX_SECONDS = 1
 SECONDS_PER_CHAR = 10e-6
+# Some patterns are quadratic in a run of white space, and one match cannot be interrupted.
+MAX_SPACES = 300
 
 # A model must not be able to choose among hundreds of seldom used lexers, or to load a plugin.
 _LANGUAGES = """bash bat c c# c++ clojure cmake console cpp cs csharp css dart diff django docker
@@ -25,6 +28,8 @@ _LANGUAGES = """bash bat c c# c++ clojure cmake console cpp cs csharp css dart d
     zsh"""
 _LEXERS = {name: name for name in _LANGUAGES.split()}
 _LEXERS |= {"jsonc": "json", "jsonl": "json", "kt": "kotlin", "patch": "diff", "yml": "yaml"}
+
+_LONG_GAP = re.compile(rf"(?<!\s)\s{{{MAX_SPACES + 1}}}")
 
 _KINDS = {
     "Token.Comment": "hl-comment",
@@ -53,7 +58,7 @@ CLASSES = set(_KINDS.values())
 def highlight(code: str, language: str, env: EnvType) -> str:
     """Its HTML. ``env`` holds the time that the answer's blocks have left between them."""
     name, left = _LEXERS.get(language.lower()), env.get("seconds", MAX_SECONDS)
-    if not name or left <= 0:
+    if not name or left <= 0 or _LONG_GAP.search(code):
         return escape(code)
     lexer, ended = _lexer(name), code if code.endswith("\n") else code + "\n"
     deadline = time.thread_time() + left + len(code) * SECONDS_PER_CHAR

@@ -18,7 +18,11 @@ _INLINE = re.compile(
       (?! [0-9{] | (?!(?:th|s)\b)[A-Za-z] )""",
     re.VERBOSE | re.DOTALL,
 )
-_OPENING = re.compile(r"\$\$(?!\$)|\\\[|\\begin\{(?:equation|align|gather)\*?\}")
+_OPENING = re.compile(
+    r"""\$\$(?!\$) | \\\[
+    | \\begin\{ (?:equation|align(?:ed)?|gather|multline|eqnarray|cases|[pbBvV]?matrix) \*?\}""",
+    re.VERBOSE,
+)
 _NOTATION = re.compile(r"\\[A-Za-z]|(?<!\\)[_^]|[A-Za-z)] ?[=+<>]")
 _WORDS = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2}|[^\x00-\u2e7f]")
 

@@ -33,6 +33,10 @@ CELL_CLASSES = {
     "border-bottom": "tex-line-bottom",
 }
 
+# Environments that the converter lacks, and the nearest that it has.
+_STAND_INS = {"eqnarray": "aligned", "smallmatrix": "matrix", "split": "aligned"}
+
+_ENVIRONMENT = re.compile(rf"\\(begin|end)\{{({'|'.join(_STAND_INS)})\*?\}}")
 _MACRO = re.compile(r"\\(?:(?:new|renew|provide)command|[gex]?def|let|DeclareMathOperator)\b")
 _LINK_OR_HUGE = re.compile(r'<a |="-?(?:\d{3,}[\d.]*[a-z]|\d\d[\d.]*(?:in|cm))')
 
@@ -66,8 +70,9 @@ def _too_costly(latex: str) -> bool:
 def _as_meant(latex: str) -> str:
     latex = re.sub(r"(\\.)|%", lambda match: match[1] or r"\%", latex)  # "50% of x" is no comment
     latex = re.sub(r"\\tag\{([^{}]*)\}", r"\\qquad\\text{(\1)}", latex)
+    latex = _ENVIRONMENT.sub(lambda match: rf"\{match[1]}{{{_STAND_INS[match[2]]}}}", latex)
     # Each formula is converted alone, so automatic numbers would all be (1).
-    latex = re.sub(r"(\\(?:begin|end)\{(?:equation|align|gather))\}", r"\1*}", latex)
+    latex = re.sub(r"(\\(?:begin|end)\{(?:equation|align|gather|multline))\}", r"\1*}", latex)
     if "\\\\" in latex and not re.search(r"\\begin|\\substack", latex):
         lines = "aligned" if "&" in latex else "gathered"
         return rf"\begin{{{lines}}}{latex}\end{{{lines}}}"

@@ -34,9 +34,9 @@ def _cell(token: Token, env: Any) -> str:
 
 
 def _fence(token: Token, env: Any) -> str:
-    language, _space, caption = token.info.strip().partition(" ")
+    language, _space, caption = " ".join(token.info.split()).partition(" ")
     html = code.highlight(token.content, language if env.get("colours", True) else "", env)
-    attributes = {"class": language and f"language-{language}", "title": caption.strip()}
+    attributes = {"class": language and f"language-{language}", "title": caption}
     return f"<pre><code{_attributes(attributes)}>{html}</code></pre>\n"
 
 
@@ -73,6 +73,7 @@ def _build() -> MarkdownIt:
     parser.block.ruler.at("table", blocks.table, {"alt": ["paragraph"]})
     parser.block.ruler.before("fence", "example", blocks.example)
     parser.block.ruler.before("fence", "formula", formulas.block, {"alt": ["paragraph"]})
+    parser.block.ruler.before("blockquote", "too_deep", blocks.too_deep)
     parser.block.ruler.before("fence", "not_a_marker", blocks.not_a_marker)
     for rule in (links.with_scheme, formulas.inline, inline.literal, inline.delimiters):
         parser.inline.ruler.before("escape", rule.__name__, rule)
