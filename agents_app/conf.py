@@ -42,6 +42,10 @@ class Settings:
     MAX_DEPTH: int = 5
     MAX_CHILDREN: int = 100
 
+    # Titles that the model writes
+    TITLES: bool = True
+    TITLE_MODEL: str = ""
+
     # Compaction
     CONTEXT_WINDOW: int = 0
     COMPACT_AFTER: int = 150_000

@@ -23,7 +23,7 @@ from .mcp.http_server import streams
 from .memory.tools import MemoryTool
 from .messaging import replies, sending
 from .models import Conversation, Trial
-from .models.runs import TRIAL
+from .models.runs import TITLE, TRIAL
 from .schedules import actions, firing
 from .search import messages
 from .services import (
@@ -47,6 +47,7 @@ from .turns.reports import REPORT, ReportKind
 from .turns.structured_output import FinalAnswer
 from .turns.sub_agents import SubAgentTool
 from .turns.submission import TURN
+from .turns.titles import TitleKind
 from .usage import prices
 from .usage import visitors as visitor_usage
 from .webhooks import deliveries, events, hand_overs
@@ -66,6 +67,7 @@ def _register_runs() -> None:
     kinds.register(TURN, Turn())
     kinds.register(HOOK, HookKind())
     kinds.register(REPORT, ReportKind())
+    kinds.register(TITLE, TitleKind())
     kinds.register(FIBER, FiberKind())
     kinds.register(definition.WORKFLOW, definition.WorkflowKind())
     kinds.register(batches.BATCH, batches.BatchKind())

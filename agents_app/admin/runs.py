@@ -65,6 +65,7 @@ class KindFilter(admin.SimpleListFilter):
             (WEBHOOK, _("webhook")),
             (HOOK, _("hook")),
             ("reply", _("reply")),
+            ("title", _("title")),
             (INDEXING, _("indexing")),
             (SYNC, _("knowledge sync")),
         ]

@@ -22,4 +22,4 @@ class OutgoingRequest:
     model: str = ""
     """The model's name. Only ``get_model`` and ``before_turn`` can choose another."""
     purpose: str = ""
-    """``answer`` or ``summary``."""
+    """``answer``, ``summary`` or ``title``."""

@@ -34,6 +34,7 @@ from .pagination import Pagination
 from .runs import present
 from .serializers import (
     AgentFilter,
+    ConversationChangeSerializer,
     ConversationDetailSerializer,
     ConversationSerializer,
     MessageQuery,
@@ -44,7 +45,6 @@ from .serializers import (
     Shape,
     TenantQuery,
     Text,
-    TitleSerializer,
     moment,
 )
 
@@ -56,6 +56,7 @@ EXPORTS = {
 
 class ConversationQuery(TenantQuery):
     agent = AgentFilter(source="agent__slug", required=False, help_text=gettext_lazy("A slug."))
+    pinned = serializers.BooleanField(required=False, allow_null=True)
     search = Text(
         required=False,
         help_text=gettext_lazy("Only those with all these words in their title or in one message."),
@@ -70,6 +71,13 @@ class ListedConversationSerializer(ConversationSerializer):
     message_id = serializers.SerializerMethodField(
         help_text=gettext_lazy("The latest message that matches a search.")
     )
+
+    needs_decision = serializers.SerializerMethodField(
+        help_text=gettext_lazy("Whether a request for approval or input waits for you.")
+    )
+
+    def get_needs_decision(self, conversation: Conversation) -> bool:
+        return conversation.pk in self.context["undecided"]
 
     def get_snippet(self, conversation: Conversation) -> str | None:
         match: Match | None = self.context["matches"].get(conversation.pk)
@@ -154,11 +162,16 @@ class Conversations(MessageActions):
         """Your conversations that have a message or a title, the latest active first."""
         filters = self.filters(ConversationQuery)
         text = filters.pop("search", "").strip()
+        if filters.get("pinned") is None:
+            filters.pop("pinned", None)
         listed = conversations.listed_for(request.user).filter(**filters).select_related("agent")
         search = Search(text, listed) if text else None
         found = listed.filter(search.condition) if search else listed
         page = self.paginate(found.defer("state"), "-active_at", "id")
-        context = {"matches": search.matches(page) if search else {}}
+        context = {
+            "matches": search.matches(page) if search else {},
+            "undecided": conversations.needing_decisions(page),
+        }
         shown = ListedConversationSerializer(page, many=True, context=context)
         return self.get_paginated_response(shown.data)
 
@@ -185,11 +198,14 @@ class Conversations(MessageActions):
         """One conversation, with its state."""
         return Response(ConversationDetailSerializer(self.get_object()).data)
 
-    @documented(parameters=[ID], request=TitleSerializer)
+    @documented(parameters=[ID], request=ConversationChangeSerializer)
     def partial_update(self, request: Request, id: str) -> Response:
-        """Change its title."""
+        """Change its title, pin it, or mark it as read."""
         conversation = self.get_object()
-        conversations.rename(conversation, validated(TitleSerializer, request.data)["title"])
+        changes = dict(validated(ConversationChangeSerializer, request.data))
+        if "title" in changes:
+            conversations.rename(conversation, changes.pop("title"))
+        conversations.set_marks(conversation, **changes)
         return self.show(conversation)
 
     @documented(parameters=[ID])

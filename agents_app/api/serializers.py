@@ -140,6 +140,8 @@ class ConversationSerializer(Shape):
     tenant = serializers.CharField(allow_blank=True)
     name = serializers.CharField()
     title = serializers.CharField()
+    pinned = serializers.BooleanField()
+    unread = serializers.BooleanField(help_text=_("Whether it has a reply that you have not seen."))
     created_at = moment()
     active_at = moment(allow_null=True)
 
@@ -159,8 +161,15 @@ class NewConversationSerializer(Shape):
     title = Text(required=False)
 
 
-class TitleSerializer(Shape):
-    title = Text()
+class ConversationChangeSerializer(Shape):
+    title = Text(required=False)
+    pinned = serializers.BooleanField(required=False)
+    unread = serializers.BooleanField(required=False)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if not attrs:
+            raise serializers.ValidationError({"title": _("Give “title”, “pinned” or “unread”.")})
+        return attrs
 
 
 class AgentFilter(serializers.CharField):

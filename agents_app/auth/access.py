@@ -19,6 +19,7 @@ from agents_app.db import sql
 from agents_app.db.connections import is_outage
 from agents_app.errors import NotFound
 from agents_app.models import AgentRecord, Conversation, Incident, Run, Visitor
+from agents_app.models.runs import TITLE
 from agents_app.tools.calling import call
 
 from . import tenants
@@ -232,7 +233,7 @@ def conversations_for(user: Any) -> QuerySet[Conversation]:
 
 
 def runs_for(user: Any) -> QuerySet[Run]:
-    return Run.objects.filter(Reach(user).runs(), owned_by(user))
+    return Run.objects.filter(Reach(user).runs(), owned_by(user)).exclude(kind=TITLE)
 
 
 def incidents_of(user: Any) -> QuerySet[Incident]:

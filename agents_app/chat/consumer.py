@@ -29,6 +29,7 @@ from agents_app.errors import (
     Unauthenticated,
 )
 from agents_app.models import Conversation, Visitor
+from agents_app.realtime.lists import topic_of
 from agents_app.realtime.publish import SITE_TOPIC
 from agents_app.realtime.subscribe import Subscription, subscribe
 from agents_app.sender import Sender
@@ -37,7 +38,7 @@ from agents_app.services.conversations import find_conversation, open_conversati
 from agents_app.services.validation import parse_json
 from agents_app.usage.visitors import admit_action
 
-from . import mcp_servers, senders, visitor_frames
+from . import list_frames, mcp_servers, senders, visitor_frames
 from .frames import Frame, rpc_failure, terminal
 from .handler import Handler
 from .page_writer import PageWriter
@@ -151,6 +152,8 @@ class ChatConsumer(AsyncWebsocketConsumer):
             self._handler = Handler(self.viewer, self.writer, self._check_access, self._sender)
             self._cleanup.callback(self._handler.close)
             self._servers = await in_thread(mcp_servers.read, self._user, conversation)
+            if self._handshake.query.get("list") == "1" and conversation.owner_id is not None:
+                await self._follow_list(conversation.owner_id)
             await self.viewer.connect(self._servers)
         except Exception as error:
             await self._close_with(error)
@@ -182,6 +185,11 @@ class ChatConsumer(AsyncWebsocketConsumer):
                 await self._refuse(frame, error)
             except Exception as error:
                 await self._close_with(error)
+
+    async def _follow_list(self, owner_id: Any) -> None:
+        changes = await self._cleanup.enter_async_context(subscribe(topic_of(owner_id)))
+        relay = asyncio.create_task(list_frames.relay(changes, self._send_text))
+        self._cleanup.callback(relay.cancel)
 
     async def _relay(self, subscription: Subscription) -> None:
         try:

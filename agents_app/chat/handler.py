@@ -36,7 +36,12 @@ from .writer import SocketWriter
 
 
 def start_turn(
-    conversation: Conversation, user: Any, frame: Frame, usual: Sender | None = None
+    conversation: Conversation,
+    user: Any,
+    frame: Frame,
+    usual: Sender | None = None,
+    *,
+    in_page: bool = False,
 ) -> tuple[turns.Submission | None, list[str]]:
     """The turn, and what the request holds that was not read.
 
@@ -48,11 +53,11 @@ def start_turn(
     body = parse_json(init["body"], _("The request body"))
     reconciliation.as_transcript(body.get("messages") if isinstance(body, dict) else None)
     ignored = unknown_fields.in_request(body)
-    return _submit(conversation, frame, body, usual or Sender()), ignored
+    return _submit(conversation, frame, body, usual or Sender(), in_page), ignored
 
 
 def _submit(
-    conversation: Conversation, frame: Frame, body: dict[str, Any], usual: Sender
+    conversation: Conversation, frame: Frame, body: dict[str, Any], usual: Sender, in_page: bool
 ) -> turns.Submission | None:
     messages = body["messages"]
     tools = client_tools(body.get("clientTools"))
@@ -79,6 +84,7 @@ def _submit(
         steering=steering,
         sender=sender,
         replaces=body.get("replaces"),
+        in_page=in_page,
     )
 
 
@@ -152,6 +158,10 @@ def clear(conversation: Conversation, user: Any, frame: Frame) -> Any:
     return conversations.clear(conversation)
 
 
+def mark_seen(conversation: Conversation, user: Any, frame: Frame) -> None:
+    conversations.set_marks(conversation, unread=False)
+
+
 def rate(conversation: Conversation, user: Any, frame: Frame, sender: Sender) -> None:
     run = feedback.run_behind(conversation, identifier(frame.get("messageId"), "messageId"))
     if (score := frame.get("score", 0)) is None:
@@ -222,6 +232,8 @@ class Handler:
             case "agents_show_version":
                 await self._act(show_version, frame)
                 await self._viewer.catch_up()
+            case "agents_seen":
+                await self._act(mark_seen, frame)
             case "rpc":
                 self._calls.start(frame)
             case "agents_ping":
@@ -238,7 +250,9 @@ class Handler:
 
     async def _start_turn(self, frame: Frame) -> list[str]:
         self._viewer.requested.add(identifier(frame.get("id"), "id"))
-        submission, ignored = await self._act(partial(start_turn, usual=self._sender), frame)
+        submission, ignored = await self._act(
+            partial(start_turn, usual=self._sender, in_page=self._writer.is_page), frame
+        )
         if submission is None or (not submission.created and submission.run.ended):
             await self._viewer.replay(frame["id"])
         else:

@@ -5,13 +5,16 @@ from channels.routing import URLRouter
 from django.urls import path, re_path
 
 from .consumer import ChatConsumer
+from .list_consumer import ListConsumer
 
 # Typed loosely: django-stubs expects routes to lead to views.
 chat: Any = ChatConsumer.as_asgi()
+changes: Any = ListConsumer.as_asgi()
 
 websocket_urlpatterns: list[Any] = [
     path("agents/<str:agent>/<str:name>", chat),
     path("agents/<str:agent>", chat, {"name": "default"}),
+    path("agents/", changes, {"agent": "", "name": ""}),
 ]
 
 

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 from .defaults import api_for
 
+PURPOSE_HEADER = "X-Agents-Purpose"  # by which a scripted model knows a request for a title
+
 
 @dataclass(frozen=True)
 class ModelConfig:

@@ -59,6 +59,11 @@ class Conversation(Owned, models.Model):
     tenant = TenantField()
     name = models.CharField(_("name"), max_length=128)
     title = CleanTextField(_("title"), blank=True)
+    # The title that was taken from its first question, until a model has been asked for a better.
+    provisional_title = models.TextField(blank=True, default="", db_default="", editable=False)
+    pinned = models.BooleanField(default=False, db_default=False, editable=False)
+    # Whether it has an answer or a reply that its owner has not seen.
+    unread = models.BooleanField(default=False, db_default=False, editable=False)
     state = JSONTextField(_("state"), null=True, blank=True)
     # What its turns have learnt about how the model counts it.
     gauge = JSONTextField(null=True, blank=True, editable=False)
@@ -128,6 +133,10 @@ class Conversation(Owned, models.Model):
 
     def __str__(self) -> str:
         return self.title or self.name
+
+    @property
+    def has_provisional_title(self) -> bool:
+        return bool(self.title) and self.title == self.provisional_title
 
 
 def touch(pk: uuid.UUID, **changes: Any) -> None:

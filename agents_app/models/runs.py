@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 FOR_VISITOR = "for_visitor"  # in a run's input
 TRIAL = "trial"  # the kind of an evaluation's turns
+TITLE = "title"  # the kind that names a conversation
 
 
 class Status(models.TextChoices):

@@ -41,13 +41,17 @@ class Subscription:
         self._chars -= len(notification.get("entries", ""))
         return notification
 
+    def drop_waiting(self) -> None:
+        while not self._inbox.empty():
+            self._inbox.get_nowait()
+        self._chars = 0
+
     def deliver(self, notification: Notification) -> None:
         self._chars += len(notification.get("entries", ""))
         if self._inbox.full() or self._chars > INBOX_CHARS:
             # A slow reader goes back to the database instead of getting an ever longer queue.
-            while not self._inbox.empty():
-                self._inbox.get_nowait()
-            notification, self._chars = {"type": "changed"}, 0
+            self.drop_waiting()
+            notification = {"type": "changed"}
         self._inbox.put_nowait(notification)
 
 

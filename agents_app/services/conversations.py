@@ -15,8 +15,9 @@ from agents_app.cleaning import clean_text, to_json
 from agents_app.db import sql
 from agents_app.engine import origin
 from agents_app.errors import InvalidInput
-from agents_app.models import AgentRecord, Conversation, Message, Run, Visitor
+from agents_app.models import AgentRecord, Approval, Conversation, Message, Run, Visitor
 from agents_app.models.conversations import MessageQuerySet, touch
+from agents_app.realtime.lists import announce_list
 from agents_app.realtime.publish import announce
 from agents_app.search.messages import Query
 from agents_app.workflows.batches import ONE_OFF
@@ -105,8 +106,24 @@ def set_title(conversation: Conversation, title: str) -> None:
     origin.refuse_in_trial()
     conversation.title, conversation.active_at = title, conversation.active_at or clock.now()
     Conversation.objects.filter(pk=conversation.pk).update(
-        title=title, active_at=conversation.active_at
+        title=title, provisional_title="", active_at=conversation.active_at
     )
+    announce_list(conversation.owner_id)
+
+
+def set_marks(conversation: Conversation, **marks: bool) -> None:
+    """Set ``pinned``, ``unread`` or both. Neither counts as activity."""
+    origin.refuse_in_trial()
+    vars(conversation).update(marks)
+    if marks and Conversation.objects.filter(pk=conversation.pk).exclude(**marks).update(**marks):
+        announce_list(conversation.owner_id)
+
+
+def needing_decisions(conversations: Collection[Conversation]) -> set[UUID]:
+    """Those in which a turn or any sub-agent waits for the owner, and not for staff."""
+    runs = Run.objects.unfinished().filter(conversation__in=conversations)
+    asked = Approval.objects.filter(status=Approval.Status.PENDING, permission="")
+    return set(asked.filter(call__run__in=runs).values_list("call__run__conversation", flat=True))
 
 
 def delete(conversation: Conversation) -> None:
@@ -126,7 +143,7 @@ def clear(conversation: Conversation) -> datetime:
         if (descendants := Run.objects.unfinished().filter(root__in=ended)).exists():
             deletion.stop(descendants)
         run_ids = list(ended.values_list("id", flat=True))
-        touch(conversation.pk, cleared_at=now, gauge=None)
+        touch(conversation.pk, cleared_at=now, gauge=None, unread=False)
         # A turn accepted at this very moment keeps its question, and that question's files.
         deletion.erase(conversation.messages.exclude(run__in=conversation.runs.unfinished()))
         conversation.attachments.exclude(pk__in=_attached(conversation)).update(conversation=None)
@@ -136,6 +153,7 @@ def clear(conversation: Conversation) -> datetime:
             deletion.erase(Run.objects.filter(pk__in=run_ids[start : start + deletion.BATCH]))
         skills.forget(conversation.id)
         announce(conversation.id.hex)
+        announce_list(conversation.owner_id)
     return now
 
 

@@ -22,6 +22,7 @@ from agents_app.engine import transitions
 from agents_app.engine.changes import locked
 from agents_app.models import AgentRecord, Compaction, Conversation, Memory, Message, Run, Schedule
 from agents_app.models.runs import UNFINISHED
+from agents_app.realtime.lists import announce_list
 from agents_app.realtime.publish import announce
 
 from . import revocation
@@ -58,10 +59,12 @@ def delete_agent(agent: AgentRecord) -> None:
 
 def mark(conversations: QuerySet[Conversation]) -> None:
     with transaction.atomic():
-        ids = list(conversations.values_list("id", flat=True))
-        Conversation.objects.filter(pk__in=ids).update(deleted_at=clock.now())
-        for conversation_id in ids:
+        owners = dict(conversations.values_list("id", "owner"))
+        Conversation.objects.filter(pk__in=owners).update(deleted_at=clock.now())
+        for conversation_id in owners:
             announce(conversation_id.hex)
+        for owner_id in set(owners.values()):
+            announce_list(owner_id)
 
 
 def carry_on() -> bool:

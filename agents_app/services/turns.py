@@ -211,6 +211,7 @@ def submit_transcript(
     steering: str = QUEUE,
     sender: Sender | None = None,
     replaces: Any = None,
+    in_page: bool = False,
 ) -> Submission:
     """Act on the user messages with which a client's transcript ends.
 
@@ -256,6 +257,7 @@ def submit_transcript(
         client_tools,
         steering=steering,
         sent=said if replaces is None else [said, replaces],
+        in_page=in_page,
         sender=sender,
         guard=guard,
     )

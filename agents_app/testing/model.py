@@ -12,6 +12,7 @@ from typing import Any, Self
 from aiohttp import web
 
 from agents_app.llm import ErrorKind, ModelConfig, ModelError, redirect
+from agents_app.llm.types import PURPOSE_HEADER
 
 from .formats import messages_of
 from .playback import is_prefill, play
@@ -47,6 +48,9 @@ class ScriptedModel:
     providers do. That takes no reply and is not recorded, so each attempt is one request.
 
     A script that ends with a 429 or 5xx stays down: later requests get the same, unrecorded.
+
+    A request for a conversation's title takes no reply and is not recorded. ``title(body)`` answers
+    it, and without that it is refused.
     """
 
     def __init__(
@@ -54,6 +58,7 @@ class ScriptedModel:
         *replies: Answer,
         respond: Callable[[dict[str, Any]], Answer] | None = None,
         prefill: bool = False,
+        title: Callable[[dict[str, Any]], Answer] | None = None,
     ) -> None:
         if replies and respond:
             raise TypeError("Give ScriptedModel either replies or respond, not both.")
@@ -62,6 +67,7 @@ class ScriptedModel:
         self._last = self._replies[-1] if replies else None
         self._respond = respond
         self._prefill = prefill
+        self._title = title or (lambda body: Fail(400, "The script has no titles."))
         self._errors: list[Exception] = []
         self._exit = ExitStack()
 
@@ -100,6 +106,8 @@ class ScriptedModel:
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         arrived = time.monotonic()
         body = await request.json()
+        if request.headers.get(PURPOSE_HEADER) == "title":
+            return await play(as_reply(await asyncio.to_thread(self._title, body)), request, body)
         if not self._prefill and is_prefill(messages_of(body)):
             return await play(
                 Fail(400, "The last message must not be an assistant's."), request, body

@@ -22,6 +22,7 @@ class TurnInput(UsageInput, DeployInput):
     sampling: dict[str, float] | None = None  # its caller's temperature, top_p and max_tokens
     no_browser: bool = False  # whether its caller cannot run a browser's tools
     channel: bool = False  # whether its conversation is held over a channel, such as email
+    wants_title: bool = False  # whether the model is to name the conversation after it
     depth: int = 0  # how many sub-agents deep it is
 
     # Only for the child of a turn or a workflow:

@@ -26,6 +26,7 @@ from . import (
     structured_output,
     sub_agents,
     submission,
+    titles,
     tracing,
 )
 from .branches import tree
@@ -108,6 +109,7 @@ class Turn(Kind):
 
     def follow_up(self, change: Change, failure: Failure | None) -> None:
         ending_hooks.store(change, failure)
+        titles.follow(change.run)
 
     def ended(self, run: Run, failure: Failure | None) -> None:
         if failure:

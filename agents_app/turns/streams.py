@@ -8,6 +8,7 @@ from agents_app.db import sql
 from agents_app.engine.changes import Change, changing
 from agents_app.engine.log import Entry
 from agents_app.models import Message, Run, Status
+from agents_app.realtime.lists import announce_list
 
 from .data import TurnInput, TurnState
 from .finish_reasons import HANDED_OVER, cut_notice
@@ -77,10 +78,13 @@ def _store(run: Run, answer: PartialAnswer, metadata: dict[str, Any]) -> None:
     if run.parent_id:
         return  # a sub-agent's answer goes to its parent, and not into the conversation
     assert run.conversation_id
-    learnt = {} if (gauge := TurnState.of(run).gauge) is None else {"gauge": gauge}
+    learnt: dict[str, Any] = {} if (gauge := TurnState.of(run).gauge) is None else {"gauge": gauge}
     # One that was cut before its first word is stored too, to say so.
     was_cut = cut_notice(run) and metadata.get("finishReason") != HANDED_OVER
     answers = [_answer(run, answer, metadata)] if answer.has_content or was_cut else []
+    if run.status != Status.CANCELLED and (answers or run.status == Status.FAILED):
+        learnt = {**learnt, "unread": True}
+    announce_list(run.owner_id)
     sql.add_messages(run.conversation_id, answers, replace=True, active_at=clock.now(), **learnt)
 
 

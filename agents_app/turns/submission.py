@@ -12,11 +12,13 @@ from uuid import UUID, uuid4
 from django.utils.text import Truncator
 
 from agents_app import clock
+from agents_app.conf import conf
 from agents_app.db import sql
 from agents_app.engine import origin, transitions
 from agents_app.engine.changes import Change, changing
 from agents_app.models import AgentRecord, Conversation, Message, Priority, Run
 from agents_app.models.conversations import touch
+from agents_app.realtime.lists import announce_list
 from agents_app.realtime.publish import announce
 from agents_app.sender import Sender
 
@@ -78,7 +80,9 @@ def add_questions(
 def add_post(locked: Conversation, message: Message) -> None:
     """It comes after the answers of the turns in line, whose positions are already taken."""
     message.conversation, message.position = locked, locked.next_position
-    _append(locked, [message], edits=locked.edits + 1)
+    news = {"unread": True} if message.role == Message.Role.ASSISTANT else {}
+    _append(locked, [message], edits=locked.edits + 1, **news)
+    announce_list(locked.owner_id)
 
 
 def _append(locked: Conversation, messages: Sequence[Message], **fields: Any) -> None:
@@ -86,7 +90,9 @@ def _append(locked: Conversation, messages: Sequence[Message], **fields: Any) ->
     if messages and messages[0].role == Message.Role.USER and not locked.title:
         parts = messages[0].parts
         opening = " ".join((text_of(parts) or parts[0].get("filename", ""))[:1000].split())
-        fields["title"] = Truncator(opening).chars(TITLE_CHARS)
+        fields["title"] = fields["provisional_title"] = Truncator(opening).chars(TITLE_CHARS)
+    if "title" in fields:
+        announce_list(locked.owner_id)
     sql.add_messages(locked.pk, messages, active_at=clock.now(), **fields)
     vars(locked).update(fields, revision=locked.revision + 1)
     announce(locked.id.hex, locked.revision)
@@ -104,9 +110,13 @@ def add_turn(
     schedule_id: UUID | None = None,
     priority: str = Priority.INTERACTIVE,
     sender: Sender | None = None,
+    in_page: bool = False,
     **extras: Any,
 ) -> Run:
     run_id = uuid4()
+    unnamed = not locked.title or locked.has_provisional_title
+    if in_page and unnamed and locked.owner_id is not None and conf.TITLES:
+        extras["wants_title"] = True
     if sender is None:
         sender = _sender_of(root_id) if root_id else Sender()
     run = transitions.accept(

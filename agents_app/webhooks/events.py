@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 # Receivers limit what they accept, so a larger value is left for them to fetch.
 MAX_VALUE_BYTES = 64_000
 # Kinds of run that no caller asked for.
-UNANNOUNCED = ("reply", "indexing", "knowledge_sync", "evaluation")
+UNANNOUNCED = ("reply", "indexing", "knowledge_sync", "evaluation", "title")
 
 
 def of_ending(run: Run) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from agents_app.testing.formats import messages_of
 from agents_app.testing.playback import is_nudge, is_prefill, play
 from agents_app.testing.replies import Call, Reply
 from agents_app.testing.server import LoopbackServer
-from agentsite.demo_model import charts, judge, reminders, support, tickets
+from agentsite.demo_model import charts, judge, reminders, support, tickets, titles
 
 SECONDS_PER_WORD = 0.05
 
@@ -119,6 +119,8 @@ async def _handle(request: web.Request) -> web.StreamResponse:
 
 def answer(body: dict[str, Any]) -> Reply:
     messages = messages_of(body)
+    if title := titles.title(messages):
+        return title
     nudged = len(messages) > 2 and is_nudge(messages[-1])
     resuming = nudged or is_prefill(messages)
     if nudged:

@@ -15,7 +15,15 @@ def test_a_conversation_is_opened_renamed_and_deleted(api):
     created, again = api.post("conversations/", body), api.post("conversations/", body)
     assert (created.status_code, again.status_code) == (201, 200)
     assert created.json() == again.json()
-    assert set(created.json()) == {"id", "tenant", "created_at", "active_at", *body}
+    assert set(created.json()) == {
+        "id",
+        "tenant",
+        "created_at",
+        "active_at",
+        "pinned",
+        "unread",
+        *body,
+    }
     assert body.items() < created.json().items()
 
     path = f"conversations/{created.json()['id']}/"

@@ -17,7 +17,7 @@ expect.set_options(timeout=20_000)
 @pytest.fixture(scope="package")
 def script():
     script = Script()
-    with ScriptedModel(respond=script.respond) as model:
+    with ScriptedModel(respond=script.respond, title=script.title) as model:
         script.env = {"AGENTS_MODEL": "scripted", "OPENAI_BASE_URL": model.base_url}
         yield script
 

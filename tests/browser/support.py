@@ -2,7 +2,7 @@ import threading
 
 from playwright.sync_api import expect
 
-from agents_app.testing import Call, Reply
+from agents_app.testing import Call, Fail, Reply
 from agents_app.testing.playback import is_nudge
 from tests.stack.fixtures import sign_in
 
@@ -26,6 +26,7 @@ class Script:
         self.replies = {}
         self.summary = "A summary."
         self.last_request = None
+        self.titles = {}
 
     def on(self, question, *replies):
         self.replies[question] = list(replies)
@@ -35,6 +36,11 @@ class Script:
         release = threading.Event()
         self.on(question, Reply(WHOLE, hold=(20, release)), *later)
         return release
+
+    def title(self, body):
+        """Most conversations get none, and keep their first question as their title."""
+        question = body["messages"][-1]["content"].removeprefix("User: ").partition("\n")[0]
+        return self.titles.get(question, Fail(400, "No title."))
 
     def respond(self, body):
         if body["messages"][0]["content"][:13] == "You summarise":

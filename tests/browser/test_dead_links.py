@@ -69,7 +69,7 @@ def kept(chat):
 
 def turns_of(site, username):
     query = "SELECT count(*) FROM agents_app_run r JOIN auth_user u ON u.id = r.owner_id"
-    return site.sql(f"{query} WHERE username = %s", username)[0][0]
+    return site.sql(f"{query} WHERE kind = 'turn' AND username = %s", username)[0][0]
 
 
 def attach(chat):

@@ -36,6 +36,7 @@ from agents_app.engine.changes import Change
 from agents_app.engine.log import Entry
 from agents_app.llm import CallRequest
 from agents_app.models import Approval, Run, ToolCall
+from agents_app.realtime.lists import announce_list
 from agents_app.tools.base import BaseTool, tool_kinds
 from agents_app.tools.citations import Citation
 from agents_app.tools.function import ToolError
@@ -184,6 +185,7 @@ def _request_approval(change: Change, call: ToolCall, seconds: float | None, **f
     if change.run.owner_id is None and (not home or home.name.startswith(CHANNEL_PREFIX)):
         fields["permission"] = fields.get("permission") or STAFF_PERMISSION
     approval = Approval.objects.create(call=call, expires_at=expires_at, **fields)
+    announce_list(change.run.owner_id)
     for listener in _approval_listeners:
         listener(change.run, approval)
     details: dict[str, Any] = {"approver": "staff" if approval.permission else "owner"}
@@ -301,7 +303,8 @@ def close_all(change: Change, why: str) -> None:
 
 def withdraw_question(call: ToolCall) -> None:
     pending = Approval.objects.filter(call=call, status=Approval.Status.PENDING)
-    pending.update(status=Approval.Status.CANCELLED)
+    if pending.update(status=Approval.Status.CANCELLED):
+        announce_list(call.run.owner_id)
 
 
 def _update(change: Change, call: ToolCall, **fields: Any) -> bool:

@@ -10,6 +10,7 @@ from agents_app.db import sql
 from agents_app.engine import transitions
 from agents_app.engine.changes import Change
 from agents_app.models import Approval, Run, ToolCall
+from agents_app.realtime.lists import announce_list
 from agents_app.tools.base import tool_kinds
 from agents_app.turns import silence, streams
 from agents_app.turns.data import TurnInput, TurnState
@@ -98,6 +99,7 @@ def decide(
     approval.decided_at, approval.reason = clock.now(), reason
     approval.decided_by = user if user and user.pk is not None else None  # a visitor has no row
     approval.save()
+    announce_list(change.run.owner_id)
     decision = {"approved": approved, **({"reason": reason} if reason else {})}
     states.note_answer(change, approval.call, carry_on=carry_on, decision=decision)
     if approval.request:
@@ -119,6 +121,7 @@ def _expire_approvals(change: Change) -> datetime | None:
             continue
         approval.status = Approval.Status.EXPIRED
         approval.save(update_fields=["status"])
+        announce_list(change.run.owner_id)
         missing = "answered the server's question" if approval.request else "approved it"
         states.drop(change, approval.call, f"nobody {missing} before the request expired")
     return min(deadlines, default=None)

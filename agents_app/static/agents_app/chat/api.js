@@ -7,9 +7,9 @@ export class Api {
     Object.assign(this, { url, csrfHeaders, text, tenant });
   }
 
-  conversations(next) {
+  conversations(next, filters = {}) {
     // Only the cursor is taken: behind a proxy, the link may name the wrong scheme or host.
-    const query = next ? new URL(next, location).searchParams : new URLSearchParams();
+    const query = next ? new URL(next, location).searchParams : new URLSearchParams(filters);
     query.set("tenant", this.tenant);
     return this.#call("GET", `conversations/?${query}`);
   }
@@ -31,6 +31,10 @@ export class Api {
 
   rename(id, title) {
     return this.#call("PATCH", `conversations/${id}/`, { title });
+  }
+
+  pin(id, pinned) {
+    return this.#call("PATCH", `conversations/${id}/`, { pinned });
   }
 
   remove(id) {

@@ -6,6 +6,7 @@ import { CANCEL, DECISION } from "./deliveries.js";
 import { newId, setText } from "./dom.js";
 import { nameOf, textOf } from "./partial-answer.js";
 import { Host } from "./host.js";
+import { ListWatch } from "./list-watch.js";
 import { Match } from "./match.js";
 import { showAuthorisations } from "./mcp-notice.js";
 import { Memories } from "./memories.js";
@@ -29,6 +30,9 @@ export class App {
   #announced = new Set(); // approval requests
   #tools = new Map();
   #taggedAgent;
+  #begun = ""; // the key of the conversation that this tab began last
+  #sought = null; // the session whose empty conversation has been looked for in the list
+  #missing = null; // that session, if it was not there
   #beginning = false; // a visitor's first message is waiting for their session
 
   constructor(root) {
@@ -76,9 +80,14 @@ export class App {
       },
       deleted: (gone) => {
         this.unsent.discard(keyOf(gone));
+        if (keyOf(gone) === this.#begun) this.#begun = "";
         if (keyOf(gone) === this.#key) this.#navigate(null);
       },
       changed: () => this.#renderSoon(),
+    });
+    this.listWatch = new ListWatch(this.config, () => {
+      this.sidebar.search.reload();
+      return this.sidebar.refresh();
     });
     ui.refs.picker?.addEventListener("change", () => this.composer.tray.retarget());
     ui.refs.picker?.addEventListener("change", () => this.#renderHeader());
@@ -139,6 +148,7 @@ export class App {
     this.composer.text = this.composer.text;
     this.scroller.follow();
     this.composer.focus();
+    this.#renderSoon();
   }
 
   get #key() {
@@ -212,14 +222,15 @@ export class App {
     const zone = Intl.DateTimeFormat().resolvedOptions().timeZone ?? "";
     url.search = new URLSearchParams({ view: "page", user, tenant, language, time_zone: zone });
     if (this.config.invitation) url.searchParams.set("invitation", this.config.invitation);
+    else url.searchParams.set("list", 1);
     // The tag's context is good for the tag's agent alone.
     const signed = agent === this.#taggedAgent ? this.config.signedContext : null;
     const contexts = () => ({ context: this.host.context, signedContext: signed ?? undefined });
     const settings = { url, conversation: { agent, name }, outbox: this.outbox, tools, contexts };
     return new Session(settings, {
       changed: () => this.#renderSoon(),
-      // A stale list is not worth an error: the next change refreshes it.
-      synced: () => this.sidebar.refresh().catch(() => {}),
+      synced: () => this.listWatch.changed(),
+      listChanged: () => this.listWatch.changed(),
       returned: () => this.unsent.restore(),
       problem: (text) => this.ui.notify(text),
       ...listener,
@@ -241,6 +252,7 @@ export class App {
       this.composer.contents = {};
       this.#navigate(this.#target);
       this.#nextName = newId();
+      this.#begun = this.#key;
     }
     this.ui.notify("");
     this.session.ask([...files, ...(text.trim() ? [{ type: "text", text }] : [])], steering);
@@ -343,6 +355,25 @@ export class App {
     this.#announceActivity(activity);
     this.#announceRequests(transcript?.requests ?? []);
     this.match.attend();
+    this.#attendToList(rows.length > 0);
+  }
+
+  #attendToList(hasMessages) {
+    const { session, conversation, ui } = this;
+    const live = Boolean(session && !session.closed);
+    this.listWatch.listening = !live && !("embedded" in ui.root.dataset) && !this.config.invitation;
+    const loaded = live && !session.offline && session.transcript.loaded;
+    const inView = !document.hidden && ui.refs.scroller.offsetParent;
+    if (loaded && inView && this.sidebar.markSeen(conversation)) session.socket.send({ type: "agents_seen" });
+    if (hasMessages) [this.#sought, this.#missing] = [session, null];
+    if (loaded && this.ownsPage && this.#sought !== session && this.#key !== this.#begun) {
+      this.#sought = session;
+      this.sidebar.lookUp(conversation).then((listed) => {
+        if (!listed && !session.transcript.messages.length) this.#missing = session;
+        this.#renderSoon();
+      }, () => {});
+    }
+    if (ui.refs.missing) ui.refs.missing.hidden = !session || this.#missing !== session;
   }
 
   /** The key of the text about what has not reached the server, if anything. */

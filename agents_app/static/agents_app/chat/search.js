@@ -5,6 +5,7 @@ export class Search {
   results = null;
   next = null;
   error = "";
+  #shown = null; // the text whose first page of results is shown
   #timer = 0;
   #version = 0;
 
@@ -20,16 +21,23 @@ export class Search {
     return this.#load(this.api.conversations(this.next), this.results);
   }
 
+  /** Later pages would be lost, so results that have any are left as they are. */
+  reload() {
+    const text = this.input.value.trim();
+    if (text && text === this.#shown) this.#load(this.api.search(text), [], text);
+  }
+
   #typed() {
     const text = this.input.value.trim();
     clearTimeout(this.#timer);
     this.#version++;
-    this.next = null;
-    if (text) this.#timer = setTimeout(() => this.#load(this.api.search(text), []), PAUSE_MS);
+    this.next = this.#shown = null;
+    if (text) this.#timer = setTimeout(() => this.#load(this.api.search(text), [], text), PAUSE_MS);
     else Object.assign(this, { results: null, error: "" }).changed();
   }
 
-  async #load(request, earlier) {
+  async #load(request, earlier, text = null) {
+    this.#shown = text;
     const version = ++this.#version;
     const { results = [], next = null, error = "" } = await request.catch(({ message }) => ({
       error: message,

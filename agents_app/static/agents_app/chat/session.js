@@ -16,7 +16,7 @@ export class Session {
   #acknowledged = new Set();
 
   /**
-   * The listener has changed(), synced(), ended(frame, answer), returned(), problem(text),
+   * The listener has changed(), synced(), listChanged(), ended(frame, answer), returned(), problem(text),
    * decisionRefused(reason), refused(reason), stateChanged(), stateRefused(reason) and
    * serversChanged(servers). `tools` are the host page's, and `contexts()` gives the fields that
    * carry its context.
@@ -181,6 +181,8 @@ export class Session {
       case "cf_agent_identity": // a new link, which says so again if it still holds
         transcript.handedOver = false;
         break;
+      case "agents_list_changed":
+        return listener.listChanged();
       case "agents_receipt":
         this.deliveries.received(frame);
         break;
