@@ -83,7 +83,6 @@ def _submit(
         tools,
         steering=steering,
         sender=sender,
-        replaces=body.get("replaces"),
         in_page=in_page,
     )
 

@@ -22,7 +22,7 @@ from .frames import Frame
 
 MAX_REPORTED = 20
 OPTIONS = ("steering", "clientTools")
-BODY_FIELDS = ("messages", "trigger", "replaces", *OPTIONS, *senders.FIELDS)
+BODY_FIELDS = ("messages", "trigger", *OPTIONS, *senders.FIELDS)
 # Of the frames that store something. A client repeats "toolName" and "clientTools" by itself.
 FRAME_FIELDS = {
     "cf_agent_use_chat_request": {"id", "init"},

@@ -210,13 +210,11 @@ def submit_transcript(
     *,
     steering: str = QUEUE,
     sender: Sender | None = None,
-    replaces: Any = None,
     in_page: bool = False,
 ) -> Submission:
     """Act on the user messages with which a client's transcript ends.
 
     Those that are new are asked. If none is, the last is asked again, perhaps reworded.
-    With ``replaces``, the last is a new version of the question that has this id.
     """
     guard = InputGuard(conversation, sender or validation.sender())
     try:
@@ -230,11 +228,6 @@ def submit_transcript(
     def choose(current: Conversation) -> Choice:
         ids = [message.id for message in tail]
         known = sql.known_message_ids(conversation.pk, ids)
-        if replaces is not None:
-            edited = _question(conversation, replaces)
-            if tail[-1].id in known and tail[-1].id != edited.uid:
-                raise InvalidInput(_("That message id has been used."), field="message id")
-            return Choice([tail[-1]], _supersede(current, edited, edited=True))
         if new := list({m.id: m for m in tail if m.id not in known}.values()):
             return Choice(new)
         last = tail[-1]
@@ -256,7 +249,7 @@ def submit_transcript(
         request_id,
         client_tools,
         steering=steering,
-        sent=said if replaces is None else [said, replaces],
+        sent=said,
         in_page=in_page,
         sender=sender,
         guard=guard,

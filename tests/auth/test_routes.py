@@ -42,11 +42,12 @@ OWNED = {
     "POST conversations/{conversation}/messages/": 201,
     "POST conversations/{conversation}/messages/{message}/show/": 200,
     "POST conversations/{conversation}/messages/{message}/copy/": 201,
-    "POST conversations/{conversation}/messages/{run}/edit/": 400,  # It is an answer.
-    "POST conversations/{conversation}/messages/none/regenerate/": 404,
     "GET conversations/{conversation}/files/": 200,
     "GET conversations/{conversation}/files/{file}/": 200,
     "POST conversations/{conversation}/regenerate/": 202,
+    # That turn is unfinished.
+    "POST conversations/{conversation}/messages/{message}/edit/": 409,
+    "POST conversations/{conversation}/messages/{message}/regenerate/": 409,
     "GET incidents/{incident}/": 200,
     "GET memories/{memory}/": 200,
     "PATCH memories/{memory}/": 200,
@@ -106,6 +107,7 @@ BODIES = {
     "PATCH conversations/{conversation}/": {"title": "New"},
     "POST conversations/{conversation}/messages/": {"text": "Hi"},
     "POST conversations/{conversation}/messages/{message}/show/": {"version": 0},
+    "POST conversations/{conversation}/messages/{message}/edit/": {"text": "Hi"},
     "POST chat/helper": {"id": "third", "messages": [user_message("Hi")]},
     "POST conversations/": {"agent": "helper", "title": "New"},
     "POST mcp-servers/": SERVER,

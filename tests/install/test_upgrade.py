@@ -99,6 +99,8 @@ def test_an_upgrade_in_the_middle_of_everything(released, script, receiver):  # 
         return script.question(Call("refund", key=key), f"Refunded {key}.")
 
     done = ask("done", Call("record", key="done"), "First.", "Second.")
+    redone = ask("redone", "One.", "Two.", "Three.")
+    redone_url = f"conversations/{redone['conversation_id']}/"
     failed = ask("failed", Call("record", key="failed"), Fail(401), "Retried.")
     waiting = api.submit("cashier", refund("waiting"), "waiting")
     parent = ask("parent", Call("runner", task=refund("child")), "Delegated.")
@@ -130,6 +132,8 @@ def test_an_upgrade_in_the_middle_of_everything(released, script, receiver):  # 
     wait_until(lambda: HALF in api.get(streaming["id"])["output"])
     wait_until(lambda: len(approvals()) == 5 and len(receiver.posts) == 2, 60)
     wait_until(lambda: api.get(ids["fiber"])["snapshot"])
+    api.wait(redone["id"], "completed")
+    api.wait(api.http.post(f"{redone_url}regenerate/").json()["id"], "completed")
     stored = messages(done)
     retry_at = stack.sql(
         "SELECT due_at FROM agents_app_schedule WHERE action = 'webhook' AND due_at IS NOT NULL"
@@ -141,6 +145,7 @@ def test_an_upgrade_in_the_middle_of_everything(released, script, receiver):  # 
     stack.root = ROOT
     stack.manage("migrate")
     late = ask("late", "Still here.")
+    third = api.http.post(f"{redone_url}regenerate/").json()
     stack.root = old_root
     evaluate(stack, "announce()")
     old.pop().kill()
@@ -150,6 +155,11 @@ def test_an_upgrade_in_the_middle_of_everything(released, script, receiver):  # 
     stack.start_worker(INCLUDE)
 
     assert messages(done) == stored
+    # One answer was replaced before the migration, and one after it by the earlier release.
+    api.wait(third["id"], "completed")
+    assert messages(redone)[0]["versions"] == {"index": 2, "count": 3}
+    api.http.post(f"{redone_url}messages/{third['id']}/show/", json={"version": 0})
+    assert messages(redone)[0]["id"] == redone["id"]
     # One was stored before the migration, and one after it by the earlier release.
     wait_until(lambda: not stack.sql("SELECT 1 FROM agents_app_message WHERE terms IS NULL"), 60)
     for run, words in (done, "first"), (late, question_of(late)):

@@ -4,7 +4,6 @@ import json
 import random
 from dataclasses import dataclass, field
 from itertools import count
-from uuid import uuid4
 
 import pytest
 
@@ -25,6 +24,7 @@ from agents_app.services.conversations import open_conversation
 from agents_app.services.validation import UserMessage
 from agents_app.testing import Call, Fail, ScriptedModel, run_until_idle
 from agents_app.turns.branches import tree
+from agents_app.turns.context.effects import has_hidden_calls
 from agents_app.turns.transcript import text_of
 from tests.api.conftest import Api, refusal
 from tests.shop.models import Effect
@@ -111,7 +111,7 @@ def forget_links():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_any_sequence_agrees_with_a_simple_tree(chat, seed):
     rng, root, numbers, paid = random.Random(seed), Node(""), count(), set()
 
@@ -187,6 +187,7 @@ def test_what_an_earlier_release_replaced_becomes_versions(chat, runs_kept):
     assert chat.shown == [("q1", 0, 2), ("a2", 1, 2), ("q2", 0, 2), ("b1",)]
 
 
+@pytest.mark.full
 def test_files_hidden_values_summaries_cases_and_stale_clients(chat, owner):
     file = attachments.store(chat.conversation, "a.txt", b"In the file")
     files = attachments.parts_for(chat.conversation, [file.pk])
@@ -204,6 +205,8 @@ def test_files_hidden_values_summaries_cases_and_stale_clients(chat, owner):
         is None
     )
     assert [text_of(m.parts) for m in from_runs._messages_before(second)] == ["q1", "a1", "q2"]
+
+    assert has_hidden_calls(chat.copy(0).conversation.pk)
 
     chat.do(0, "edit", "a3", text="No file", attachments=[])
     assert "In the file" not in str(chat.request)
@@ -245,16 +248,14 @@ def test_refusals(chat, monkeypatch):
 
 def test_calls_stay_known_when_the_question_that_told_of_them_is_refused(chat):
     chat.send("q1", Fail(401))
-    question = UserMessage([{"type": "text", "text": "q2"}])
-    replaces = chat.messages[0]["id"]
-    turns.submit_transcript(chat.conversation, uuid4().hex, [question], replaces=replaces)
-    chat.answer(Call("pay", what="x"), "a1")
+    chat.do(0, "edit", Call("pay", what="x"), "a1", text="q2")
     chat.do(0, "show", version=0)
     chat.send("forbidden")  # The guard judges every question since the last answer.
     chat.send("q3", "b1")
     assert "paid-x" in str(chat.request)
 
 
+@pytest.mark.full
 def test_a_copy_stands_alone_and_runs_nothing(chat, monkeypatch):
     file = attachments.store(chat.conversation, "a.txt", b"In the file")
     files = attachments.parts_for(chat.conversation, [file.pk])

@@ -115,7 +115,9 @@ def has_hidden_calls(conversation_id: Any) -> bool:
     # Calls' rows expire before their messages do, and a live turn has no message yet.
     messages = Message.objects.filter(conversation=conversation_id)
     calls = ToolCall.objects.filter(run__conversation=conversation_id, visible=False)
-    return calls.exists() or messages.filter(replays__contains=f'"{HIDDEN_CALLS}":').exists()
+    # A copy has the note about another version's calls, but not that version.
+    hiding = Q(replays__contains=f'"{HIDDEN_CALLS}":') | Q(replaced_calls__contains='"hidden":true')
+    return calls.exists() or messages.filter(hiding).exists()
 
 
 def as_note(calls: Sequence[Part], max_chars: int) -> Part:
