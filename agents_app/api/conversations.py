@@ -144,6 +144,7 @@ def show_messages(view: ViewSet, messages: MessageQuerySet) -> Response:
     versions = display.details(rows)
     shown = [
         shape(message)
+        | message.details(timed=query["html"])
         | feedback.shown_with(message, unrated=query["html"])
         | versions[message.position]
         for message in rows

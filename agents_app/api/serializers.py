@@ -212,6 +212,10 @@ class MessageSerializer(Shape):
         required=False,
         help_text=_("The tool calls with effects in the versions that are not shown."),
     )
+    unanswered = serializers.DictField(
+        required=False,
+        help_text=_("The `outcome` and `error` of a turn that ended before its first word."),
+    )
 
 
 class NewMessageSerializer(Shape):

@@ -197,7 +197,10 @@ class PageWriter(SocketWriter):
         versions = display.details(latest)
         messages = self._held.changes(
             [
-                each.as_wire() | shown_with(each, unrated=True) | versions[each.position]
+                each.as_wire()
+                | each.details(timed=True)
+                | shown_with(each, unrated=True)
+                | versions[each.position]
                 for each in reversed(latest)
             ]
         )

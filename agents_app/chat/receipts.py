@@ -42,7 +42,8 @@ class Delivery:
 
     def is_due(self, conversation: Conversation, request_id: str, body: dict[str, Any]) -> bool:
         """Whether a request is still to be acted on. Raises if it has come too late."""
-        if not (self.age or self.repeat):
+        is_edit = body.get("trigger") == "edit-message"
+        if not (self.age or self.repeat or is_edit):
             return True
         if queries.turn_of(conversation.id, request_id):
             return False
@@ -51,6 +52,9 @@ class Delivery:
             asked = messages_of(conversation.id).filter(role=Message.Role.USER).order_by("position")
             if asked.values_list("uid", flat=True).last() != question:
                 raise Conflict(_("The conversation has moved on, so the answer was left as it is."))
+        elif is_edit:
+            if not messages_of(conversation.id).filter(uid=question).exists():
+                raise Conflict(_("The message that you edited is no longer shown."))
         elif conversation.messages.filter(uid=question).exists():
             return False  # its run is no longer kept, and asking again would regenerate
         self.check_age()

@@ -176,6 +176,8 @@ class Message(models.Model):
     replays = JSONTextField(null=True, blank=True)
     # Of a question: the calls with effects in the part of the conversation that it replaced.
     replaced_calls = JSONTextField(null=True, blank=True)
+    # Of a question whose turn failed or was stopped before its first word: `outcome` and `error`.
+    unanswered = JSONTextField(null=True, blank=True, editable=False)
     # Of a question that a guard rewrote: a keyed digest of what was sent, to know it if resent.
     digest = models.CharField(max_length=64, blank=True, default="", db_default="", editable=False)
     # Of a question: its sender's, or blank for the site's. It outlives the run.
@@ -230,6 +232,11 @@ class Message(models.Model):
     def as_wire(self) -> dict[str, Any]:
         message = {"id": self.uid, "role": self.role, "parts": self.parts}
         return {**message, "metadata": self.metadata} if self.metadata else message
+
+    def details(self, *, timed: bool) -> dict[str, Any]:
+        """What the chat page and REST show beside the wire format."""
+        details = {"unanswered": self.unanswered} if self.unanswered else {}
+        return {**details, "createdAt": self.created_at.isoformat()} if timed else details
 
 
 class StateHold(models.Model):

@@ -31,7 +31,7 @@ MAX_FILES = 200
 UNFINISHED = "Not finished: the conversation was copied before this call ended. It may have run."
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_KEPT = ("position", "uid", "role", "metadata", "digest", "time_zone", "created_at")
+_KEPT = ("position", "uid", "role", "metadata", "unanswered", "digest", "time_zone", "created_at")
 
 
 def copy(

@@ -78,7 +78,7 @@ def as_markdown(conversation: Conversation, site_url: str) -> Iterator[str]:
                 speaker = _("%s (a person)") % _literal(posts.name_of(message))
             blocks.append(f"## {speaker}, {when}")
             blocks += filter(None, (_block(part, site_url) for part in message.parts))
-            if note := _ending(message.metadata or {}):
+            if note := _ending(message.unanswered or message.metadata or {}):
                 blocks.append(f"*{_literal(note)}*")
             if rating := shown_with(message, unrated=False).get("feedback"):
                 verdict = _("Rated good.") if rating["score"] > 0 else _("Rated bad.")

@@ -28,6 +28,7 @@ from . import (
     submission,
     titles,
     tracing,
+    unanswered,
 )
 from .branches import tree
 from .calls import states, waiting
@@ -104,6 +105,8 @@ class Turn(Kind):
         if withdrawn:
             # A question that was withdrawn or refused never becomes part of the history.
             _withdraw_questions(run)
+        else:
+            unanswered.note(run, answered=answer.has_content)
         if given.background and run.status != Status.CANCELLED:
             sub_agents.report_from_background(run)
 

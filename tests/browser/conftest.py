@@ -36,3 +36,15 @@ def chat(site, script, page):
     chat.sign_in(site, f"user-{secrets.token_hex(3)}")
     yield chat
     assert chat.problems == []
+
+
+@pytest.fixture
+def phone(site, script, browser):
+    """As ``chat``, with a touch screen, in a time zone that is not the server's."""
+    script.replies.clear()
+    size = {"width": 390, "height": 700}
+    with browser.new_context(has_touch=True, viewport=size, timezone_id="Asia/Kathmandu") as device:
+        chat = ChatPage(device.new_page(), agent="desk")
+        chat.sign_in(site, f"user-{secrets.token_hex(3)}")
+        yield chat
+        assert chat.problems == []

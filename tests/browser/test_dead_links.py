@@ -354,3 +354,17 @@ def test_a_rename_and_a_clear_over_a_dead_link_say_that_they_failed(greeted, net
     network.mend()
     expect(dialog.get_by_role("alert")).to_contain_text("could not be reached")
     expect(chat.questions).to_have_text(["Hello"])
+
+
+@pytest.mark.parametrize("arrived", [False, True])
+def test_an_edit_outlasts_a_dead_link_and_is_made_once(greeted, network, arrived):
+    chat = greeted
+    chat.button("Edit message").click()
+    chat.page.get_by_role("textbox", name="Edit your question").fill("Hi")
+    network.up, network.down = arrived, False
+    chat.button("Save and send").click()
+    expect(chat.page.get_by_text("Not sent yet")).to_be_visible()
+    expect(chat.questions).to_have_text(["Hi"])
+    network.mend()
+    chat.expect_finished("Re: Hi")
+    expect(chat.page.locator(".ac-versions:visible")).to_have_text(["2/2"])

@@ -41,6 +41,11 @@ export class Api {
     return this.#call("DELETE", `conversations/${id}/`);
   }
 
+  /** A new conversation with the messages up to this one. */
+  copy(id, messageId) {
+    return this.#call("POST", `conversations/${id}/messages/${encodeURIComponent(messageId)}/copy/`, {});
+  }
+
   messagesBefore(id, before) {
     const query = new URLSearchParams({ before, html: 1 });
     return this.#call("GET", `conversations/${id}/messages/?${query}`);

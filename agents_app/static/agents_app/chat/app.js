@@ -4,6 +4,7 @@ import { Bubble } from "./bubble.js";
 import { Composer } from "./composer.js";
 import { CANCEL, DECISION } from "./deliveries.js";
 import { newId, setText } from "./dom.js";
+import { Edits } from "./edits.js";
 import { nameOf, textOf } from "./partial-answer.js";
 import { Host } from "./host.js";
 import { ListWatch } from "./list-watch.js";
@@ -18,6 +19,7 @@ import { ask, keyOf, Sidebar } from "./sidebar.js";
 import { isRepeat } from "./transcript.js";
 import { Ui } from "./ui.js";
 import { Unsent } from "./unsent.js";
+import { Versions } from "./versions.js";
 
 /** Wires the pieces together, and knows which conversation is open. */
 export class App {
@@ -57,10 +59,20 @@ export class App {
     this.unsent = new Unsent(ui, this.outbox, scope, {
       connect: (conversation) => this.#connectUnseen(conversation),
       navigate: (conversation) => this.#navigate(conversation),
-      restore: (message) => this.composer.restore(message),
+      restore: (message) => this.edits.takeBack(message) || this.composer.restore(message),
+    });
+    this.edits = new Edits(this, () => this.#render());
+    this.versions = new Versions(this, {
+      showOlder: () => this.#showOlder(),
+      navigate: (conversation) => this.#navigate(conversation),
     });
     this.messages = new MessageList(ui, {
       regenerate: () => this.#regenerate(),
+      edit: (message) => this.edits.begin(message),
+      editorOf: (message) => this.edits.editorOf(message),
+      showVersion: (...move) => this.versions.show(...move),
+      fork: (message) => this.versions.fork(message),
+      canFork: scope.everywhere && !this.config.invitation, // an embedded chat shows one conversation
       cancel: (turn) => this.#cancel(turn),
       decide: (...decision) => this.#decide(...decision),
       rate: (...rating) => this.#rate(...rating),
@@ -355,6 +367,8 @@ export class App {
     this.#announceActivity(activity);
     this.#announceRequests(transcript?.requests ?? []);
     this.match.attend();
+    this.edits.attend();
+    this.versions.attend();
     this.#attendToList(rows.length > 0);
   }
 

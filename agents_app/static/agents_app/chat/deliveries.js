@@ -5,6 +5,7 @@ export const REQUEST = "cf_agent_use_chat_request";
 export const CANCEL = "cf_agent_chat_request_cancel";
 export const DECISION = "cf_agent_tool_approval";
 export const RESULT = "cf_agent_tool_result";
+export const EDIT = "edit-message"; // the trigger of a request
 
 const PROMPT_MS = 1_000; // a receipt that comes within this is not worth a word on the page
 
@@ -120,8 +121,9 @@ export class Deliveries {
   }
 }
 
-/** The {question, trigger, steering} of a request. */
+/** The {question, trigger, steering} of a request. An edited question has the request's id as `edit`. */
 export function askedIn(frame) {
   const { messages, trigger, steering } = JSON.parse(frame.init.body);
-  return { question: messages[0], trigger, steering };
+  const question = trigger === EDIT ? { ...messages[0], edit: frame.id } : messages[0];
+  return { question, trigger, steering };
 }

@@ -1,4 +1,5 @@
 import { setText } from "./dom.js";
+import { plainActions } from "./message-actions.js";
 import { textOf } from "./partial-answer.js";
 import { partList } from "./parts.js";
 
@@ -10,9 +11,11 @@ export function isByPerson({ role, metadata }) {
 export function personView(ui, actions) {
   const view = ui.piece("person");
   const parts = partList(ui, actions, view.parts);
+  const bar = plainActions(ui, actions, view.element);
   let shown;
 
   function update({ message, fresh }) {
+    bar.update(message);
     if (message === shown) return;
     const name = message.metadata.name || ui.text("staff");
     if (fresh && !shown) ui.announce(`${name}: ${textOf(message)}`);

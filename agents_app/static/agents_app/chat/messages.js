@@ -2,6 +2,7 @@ import { attachmentList } from "./attachments.js";
 import { setChildren, setText } from "./dom.js";
 import { feedbackView } from "./feedback.js";
 import { handOverView, isByPerson, personView } from "./hand-over.js";
+import { messageActions, plainActions } from "./message-actions.js";
 import { textOf } from "./partial-answer.js";
 import { partList } from "./parts.js";
 
@@ -11,9 +12,10 @@ export class MessageList {
   #rows = [];
 
   /**
-   * The actions are regenerate(), cancel(turn), decide(toolCallId, approved, reason, answers) and
-   * rate(messageId, score, comment),
-   * and the look-ups decision(toolCallId), child(toolCallId), surfaced(part), filesUrl(),
+   * The actions are regenerate(), cancel(turn), decide(toolCallId, approved, reason, answers),
+   * rate(messageId, score, comment), edit(message), showVersion(message, step, arrow) and, if
+   * `canFork`, fork(message). The look-ups are editorOf(message),
+   * decision(toolCallId), child(toolCallId), surfaced(part), filesUrl(),
    * locate(url) and summary(id).
    */
   constructor(ui, actions) {
@@ -48,28 +50,46 @@ function viewOf({ message, handOver }) {
 }
 
 /** A sub-agent's report or a scheduled message has the user's role, but was not typed here. */
-function reportView(ui) {
+function reportView(ui, actions) {
   const view = ui.piece("report");
+  const element = Object.assign(document.createElement("div"), { className: "ac-message" });
+  element.append(view.element);
+  const bar = plainActions(ui, actions, element);
 
   function update({ message }) {
     const { source, agent } = message.metadata;
     const label = source === "schedule" ? ui.text("scheduled") : ui.text("report", { agent });
     setText(view.label, label);
     setText(view.text, textOf(message));
+    bar.update(message);
+    bar.element.hidden = !message.versions; // the arrows are the only way back
   }
 
-  return { element: view.element, update };
+  return { element, update };
 }
 
 function questionView(ui, actions) {
   const view = ui.piece("user");
   const files = attachmentList(ui, actions, view.files);
+  const bar = plainActions(ui, actions, view.element);
+  let shownEditor;
 
   function update({ message, queued, waiting }) {
     const text = textOf(message);
     setText(view.text, text);
-    view.text.hidden = !text;
     files.update(message);
+    bar.update(message);
+    const editor = message.createdAt && !queued ? actions.editorOf(message) : undefined;
+    if (editor !== shownEditor) {
+      shownEditor?.element.remove();
+      if (editor) view.element.prepend(editor.element);
+      shownEditor = editor;
+    }
+    view.text.hidden = !text || Boolean(editor);
+    if (editor) view.files.hidden = true;
+    bar.element.hidden = Boolean(editor || queued);
+    bar.edit.hidden = !message.createdAt;
+    bar.edit.onclick = () => actions.edit(message);
     setText(view.waiting, queued ? ui.text(waiting) : "");
     view.element.classList.toggle("ac-not-sent", Boolean(waiting?.startsWith("unsent")));
     view.element.classList.toggle("ac-queued", Boolean(queued));
@@ -85,6 +105,7 @@ function answerView(ui, actions) {
   const view = ui.piece("assistant");
   const parts = partList(ui, actions, view.parts);
   const feedback = feedbackView(ui, actions, view);
+  const bar = messageActions(ui, actions, view.actions);
   let shown;
   let shownRevision;
   view.retry.onclick = view.regenerate.onclick = () => actions.regenerate();
@@ -106,9 +127,10 @@ function answerView(ui, actions) {
     setText(view.error, error);
     view.retry.hidden = !repeatable;
     view.regenerate.hidden = !repeatable || failed;
-    view.actions.hidden = live || (failed && !message.feedback) || Boolean(error && !message.parts.length);
+    view.actions.hidden = live || Boolean(error && !message.parts.length && !message.versions);
+    bar.update(message);
     feedback.update(message);
-    view.copy.hidden = failed || !message.parts.some((part) => part.type === "text");
+    view.copy.hidden = !message.parts.some((part) => part.type === "text");
     view.note.hidden = !note;
     setText(view.note, note && ui.text(note));
   }

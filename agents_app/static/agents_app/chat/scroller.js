@@ -44,6 +44,14 @@ export class Scroller {
     this.button.hidden = this.#atEnd;
   }
 
+  /** Stop following, and put a place at this distance from the top of the window. */
+  keep(place, top) {
+    this.#following = false;
+    this.element.scrollTop += place.getBoundingClientRect().top - top;
+    this.#top = this.element.scrollTop;
+    this.button.hidden = this.#atEnd;
+  }
+
   /** Run a change that adds content above, keeping what is on screen where it is. */
   holding(change) {
     const below = this.element.scrollHeight - this.element.scrollTop;

@@ -1,5 +1,5 @@
 import { ClientTools } from "./client-tools.js";
-import { askedIn, CANCEL, DECISION, Deliveries, REQUEST, RESULT } from "./deliveries.js";
+import { askedIn, CANCEL, DECISION, Deliveries, EDIT, REQUEST, RESULT } from "./deliveries.js";
 import { newId } from "./dom.js";
 import { RemoteCalls } from "./remote-calls.js";
 import { Socket } from "./socket.js";
@@ -53,6 +53,18 @@ export class Session {
   /** `steering` is "queue", "inject" or "interrupt". */
   ask(parts, steering) {
     this.#start({ id: newId(), role: "user", parts }, "submit-message", steering);
+  }
+
+  /** An edited question keeps its id. */
+  edit(id, parts) {
+    this.#start({ id, role: "user", parts }, EDIT);
+  }
+
+  /** Resolves and rejects as clear() does. */
+  async showVersion(messageId, version) {
+    const receipt = await this.deliveries.once({ type: "agents_show_version", messageId, version });
+    if (receipt?.error) throw new Error(receipt.error);
+    return Boolean(receipt);
   }
 
   regenerate() {
@@ -157,7 +169,10 @@ export class Session {
     switch (frame.type) {
       case "cf_agent_chat_messages":
         this.offline = false;
-        for (const question of transcript.applySnapshot(frame)) this.#return(question);
+        for (const question of transcript.applySnapshot(frame)) {
+          this.#return(question);
+          if (question.edit && transcript.failure) listener.problem(transcript.failure);
+        }
         if (transcript.refusal) listener.problem(transcript.refusal);
         if (frame.connect) this.#resume();
         this.clientTools.expect(frame.clientCalls);
@@ -288,7 +303,7 @@ export class Session {
 
   #return(question, secret = false) {
     const { conversation } = this;
-    this.outbox.put({ id: question.id, conversation, question, returned: true, secret });
+    this.outbox.put({ id: question.edit ?? question.id, conversation, question, returned: true, secret });
     this.listener.returned();
   }
 }

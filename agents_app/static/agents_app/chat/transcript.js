@@ -1,6 +1,7 @@
+import { filesOf } from "./attachments.js";
 import { Children } from "./children.js";
 import { isByPerson } from "./hand-over.js";
-import { PartialAnswer, isSettled, withCall } from "./partial-answer.js";
+import { PartialAnswer, isSettled, textOf, withCall } from "./partial-answer.js";
 import { parseExactly } from "./json.js";
 
 /**
@@ -124,20 +125,22 @@ export class Transcript {
     const messages = [...this.messages.slice(0, Math.max(overlap, 0)), ...sent.map((m) => this.#whole(m))];
     const withdrawn = this.turns
       .filter((turn) => turn.ended && (this.cancelled.has(turn.id) || (turn.failed && turn.question)))
-      .filter((turn) => !messages.some((m) => m.id === turn.after))
+      .filter((turn) => !messages.some((m) => isQuestionOf(turn, m)))
       .filter((turn) => !messages.some((m) => m.id === turn.answerId)) // a long answer fills a snapshot
-      .map((turn) => this.messages.find((m) => m.id === turn.after) ?? turn.question);
+      .map((turn) => (isEdit(turn) ? turn.question : (this.messages.find((m) => m.id === turn.after) ?? turn.question)));
     const last = messages.at(-1);
     if (this.loaded && last && last.id !== this.messages.at(-1)?.id) this.#newReply = last.id;
+    // With no turn to account for it, another version is being shown.
+    if (!this.turns.length && last?.id !== this.messages.at(-1)?.id) this.failure = "";
     this.messages = messages;
     if (overlap <= 0) this.hasOlder = older;
 
     const stored = turns.map((turn) =>
-      Object.assign(this.turn(turn.id) ?? {}, turn, { unconfirmed: false, ended: false }),
+      Object.assign(this.turn(turn.id) ?? {}, turn, { unconfirmed: false, ended: false, stored: true }),
     );
     // Its own question in the snapshot shows that a turn came and went while the link was down.
     const unsent = this.turns.filter(
-      (turn) => turn.unconfirmed && (isRepeat(turn) || !messages.some((m) => m.id === turn.after)),
+      (turn) => turn.unconfirmed && (isRepeat(turn) || isEdit(turn) || !messages.some((m) => m.id === turn.after)),
     );
     this.turns = [...stored, ...unsent];
     if (this.active || connect) this.failure = ""; // the probe brings back one that still holds
@@ -213,6 +216,8 @@ export class Transcript {
       if (index < 0 && turn.question) {
         index = rows.push({ key: turn.after, message: turn.question }) - 1;
       }
+      // Until a snapshot says so, an edit takes the place of its question and of all that followed.
+      if (isEdit(turn) && !turn.stored) rows.splice(index, Infinity, { key: turn.after, message: turn.question });
       if (turn.unconfirmed && stalled) {
         const waiting = this.cancelled.has(turn.id) ? "unsent:withdrawn" : "unsent";
         if (!isRepeat(turn)) Object.assign(rows[index], { queued: turn, waiting });
@@ -230,6 +235,7 @@ export class Transcript {
         Object.assign(rows[index], { queued: turn, waiting: `steering:${turn.steering}` });
       }
     }
+    rows = rows.flatMap((row, index) => [row, ...endingOf(row, rows[index + 1])]);
     if (this.handedOver) {
       const replied = isByPerson(this.messages.findLast(({ role }) => role === "assistant") ?? {});
       return [...rows, { key: "\0handOver", handOver: replied ? "handOver:replied" : "handOver:asked" }];
@@ -244,6 +250,22 @@ export class Transcript {
     Object.assign(rows.at(-1), { repeatable: true, failure, restored: !unanswered });
     return rows;
   }
+}
+
+/** The row that says how a question's turn ended before its first word, unless it has an answer now. */
+function endingOf({ key, message: { unanswered } }, next) {
+  if (!unanswered || (next?.message.role === "assistant" && !isByPerson(next.message))) return [];
+  return [{ key: `\0ending:${key}`, message: { role: "assistant", parts: [], metadata: unanswered } }];
+}
+
+function isEdit(turn) {
+  return Boolean(turn.question?.edit);
+}
+
+/** When an edit is withdrawn or refused, the earlier wording comes back under the same id. */
+function isQuestionOf(turn, message) {
+  const said = (question) => JSON.stringify([textOf(question), filesOf(question).map(({ url }) => url)]);
+  return message.id === turn.after && (!isEdit(turn) || said(message) === said(turn.question));
 }
 
 function activityOf(turn, { parts }) {

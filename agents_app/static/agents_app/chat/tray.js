@@ -8,11 +8,12 @@ import { setChildren, setText } from "./dom.js";
  */
 export class Tray {
   #chips = [];
+  #spared = new Set();
 
   /** The listener has target(), the conversation to upload to, changed() and removed(). */
-  constructor(ui, api, limits, listener) {
-    Object.assign(this, { ui, api, limits, listener });
-    const { attach, fileInput, input, main } = ui.refs;
+  constructor(ui, api, limits, listener, refs = ui.refs) {
+    Object.assign(this, { ui, api, limits, listener, refs });
+    const { attach, fileInput, input, main } = refs;
     if (!attach) return; // files are turned off
     attach.onclick = () => fileInput.click();
     fileInput.onchange = () => {
@@ -30,6 +31,7 @@ export class Tray {
       main.addEventListener(type, (event) => {
         if (!event.dataTransfer.types.includes("Files")) return;
         event.preventDefault();
+        event.stopPropagation(); // an editor lies inside the message box's target
         main.toggleAttribute("data-dropping", type === "dragover");
         if (type === "drop") this.#add([...event.dataTransfer.files]);
       });
@@ -59,6 +61,15 @@ export class Tray {
   restore(parts) {
     const chips = parts.map((part) => ({ part, filename: part.filename, size: sizeOf(part) }));
     this.chips = [...this.#chips, ...chips];
+  }
+
+  /** These files belong to a stored message, so taking them out of the tray does not delete them. */
+  spare(parts) {
+    this.#spared = new Set(parts.map(({ url }) => url));
+  }
+
+  discardAll() {
+    for (const chip of this.#chips) this.#discard(Object.assign(chip, { upload: undefined }));
   }
 
   /** A file belongs to one conversation, so choosing another agent uploads it again. */
@@ -109,17 +120,17 @@ export class Tray {
     this.#discard(chip);
     this.chips = this.#chips.filter((other) => other !== chip);
     if (!this.obstacle) this.ui.retract("stillUploading", "removeRefused");
-    this.ui.refs.attach?.focus();
+    (this.refs.attach ?? this.refs.input).focus();
     this.listener.removed();
   }
 
   #discard({ part }) {
     const id = locate(part?.url, this.api.url)?.id;
-    if (id) this.api.detach(id).catch(() => {}); // the sweep removes an unsent file in time
+    if (id && !this.#spared.has(part.url)) this.api.detach(id).catch(() => {}); // the sweep removes an unsent file in time
   }
 
   #render() {
-    const { tray } = this.ui.refs;
+    const { tray } = this.refs;
     setChildren(tray, this.#chips.map((chip) => this.#show(chip)));
     tray.hidden = !this.#chips.length;
     this.listener.changed();

@@ -1,3 +1,4 @@
+import { copyText } from "./clipboard.js";
 import { refsOf, setText } from "./dom.js";
 
 /** What the templates provide: elements, markup to clone and translated text. */
@@ -49,15 +50,14 @@ export class Ui {
   }
 
   async copy(text, button) {
-    let outcome = "copied";
-    try {
-      await navigator.clipboard.writeText(text);
-    } catch {
-      outcome = "copyFailed";
-    }
+    const outcome = (await copyText(text, button)) ? "copied" : "copyFailed";
+    button.dataset.copy = outcome;
     const label = button.querySelector("span");
     setText(label, this.text(outcome));
     this.announce(this.text(outcome));
-    setTimeout(() => setText(label, this.text("copy")), 1500);
+    setTimeout(() => {
+      delete button.dataset.copy;
+      setText(label, this.text("copy"));
+    }, 1500);
   }
 }

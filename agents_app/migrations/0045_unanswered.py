@@ -1,0 +1,16 @@
+import agents_app.models.fields
+from django.db import migrations
+
+
+class Migration(migrations.Migration):
+    dependencies = [
+        ("agents_app", "0044_conversation_list"),
+    ]
+
+    operations = [
+        migrations.AddField(
+            model_name="message",
+            name="unanswered",
+            field=agents_app.models.fields.JSONTextField(blank=True, editable=False, null=True),
+        ),
+    ]
