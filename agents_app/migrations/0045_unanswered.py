@@ -1,5 +1,6 @@
-import agents_app.models.fields
 from django.db import migrations
+
+import agents_app.models.fields
 
 
 class Migration(migrations.Migration):

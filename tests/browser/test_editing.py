@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 from agents_app.testing import Reply
 
+from .axe import violations
 from .support import REFUND, ChatPage, states
 
 
@@ -64,6 +65,9 @@ def test_an_earlier_question_is_edited_with_its_files(chat, script, site, tmp_pa
         expect(tab.page.get_by_role("group", name="Done in another version")).to_be_visible()
         expect(states(tab)).to_have_text(["Done"])
     chat.photograph(tmp_path / "edited")
+    chat.button("Edit message").first.click()
+    assert violations(page, ".ac-messages") == []
+    editor(chat).press("Escape")
 
     chat.button("Previous version").click()
     for tab in (chat, other):
