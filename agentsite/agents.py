@@ -25,6 +25,12 @@ class Assistant(Agent):
     slug = "assistant"
     name = "Assistant"
     description = "A general assistant that can also tell the time and set reminders."
+    suggested_questions = [
+        "Tell me a long story",
+        "What time is it in Tokyo?",
+        "Draw a chart of tea 12, coffee 30, juice 7",
+        "Remind me in 2 minutes to stretch",
+    ]
     instructions = "You are a helpful assistant. Answer clearly and concisely, in Markdown."
     tools = [current_time, *scheduling_tools]
     skills = ["*"]  # Those in agentsite/skills, and any that staff add.

@@ -45,6 +45,7 @@ def read_policy(topic: Literal["returns", "shipping", "warranty"]) -> str:
 class Researcher(Agent):
     slug = "researcher"
     description = "Researches a question about returns, shipping or the warranty."
+    suggested_questions = ["How do returns work?", "What does the warranty cover?"]
     instructions = "Read every policy that bears on the question, then summarise them briefly."
     tools = [read_policy]
 
@@ -52,6 +53,12 @@ class Researcher(Agent):
 class Support(Agent):
     slug = "support"
     description = "Looks up your orders, and refunds one once you approve."
+    suggested_questions = [
+        "Where is order 1043?",
+        "Refund order 1042",
+        "Do gift cards expire?",
+        "What are your shipping and warranty policies?",
+    ]
     instructions = (
         "Help the customer with their orders. Look an order up before you refund it. "
         "Give questions about the shop's policies to the researcher. "

@@ -66,7 +66,9 @@ class Conversation:
 
     def edit(self, question: str) -> None:
         self.last_question = f"And what is on order, since {question}?"
-        reply = self.api.http.post(f"{self.path}{question}/edit/", json={"text": self.last_question})
+        reply = self.api.http.post(
+            f"{self.path}{question}/edit/", json={"text": self.last_question}
+        )
         completed(self.api.wait(reply.raise_for_status().json()["id"]))
 
     def edit_and_return(self, question: str) -> None:

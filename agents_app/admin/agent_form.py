@@ -15,6 +15,7 @@ from django.utils.translation import gettext_lazy as _
 
 from agents_app.agents import renaming
 from agents_app.agents.base import Agent, declared_agents
+from agents_app.agents.configuration import as_declared, plain
 from agents_app.agents.registry import (
     FALLBACK,
     MAIN,
@@ -115,6 +116,20 @@ def _checked_url(url: str) -> str:
     return url
 
 
+class LinesField(forms.CharField):
+    """A list of texts, one on each line. An empty one is None."""
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(value) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> list[str] | None:
+        lines = (line.strip() for line in super().clean(value).splitlines())
+        return list(dict.fromkeys(filter(None, lines))) or None
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return (initial or []) != (data or "").strip().splitlines()
+
+
 class AgentForm(ModelForm):
     # Not named "api_key": the admin would show the row's attribute of that name to a viewer.
     new_api_key = _key_field(_("API key"))
@@ -143,6 +158,12 @@ class AgentForm(ModelForm):
         required=False,
         widget=forms.Textarea({"rows": 3, "class": "vLargeTextField agents-code"}),
         help_text=_('A JSON object sent with each request, such as {"temperature": 0.2}.'),
+    )
+    suggested_questions = LinesField(
+        label=_("Suggested questions"),
+        required=False,
+        widget=forms.Textarea({"rows": 3, "class": "vLargeTextField"}),
+        help_text=_("One on each line. An empty chat offers them to the user."),
     )
     tools = checkboxes(_("Tools"))
     sub_agents = checkboxes(
@@ -247,6 +268,7 @@ class AgentForm(ModelForm):
         return {
             "name": code.name,
             "description": code.description,
+            "suggested_questions": plain(as_declared(self.instance.slug).suggested_questions),
             "instructions": code.instructions,
             "model": main.model or conf.MODEL,
             "base_url": without_secrets(urls_of(code())[MAIN]),

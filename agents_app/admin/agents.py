@@ -140,7 +140,9 @@ class AgentAdmin(DeletesConversations, PublishesVersions):
         tools, parameters = ["tools", "sub_agents"], "parameters"
         skill_list, granted = "skills", "script_tools"
         knows = [*(["class_knowledge"] if declared else []), "knowledge", "remembers"]
+        suggested = "suggested_questions"
         if obj and not self.has_change_permission(request, obj):
+            suggested = "chosen_questions"
             skill_list, granted = "chosen_skills", "chosen_script_tools"
             knows[-2] = "chosen_knowledge"
             key, parameters = ["has_key"], "chosen_parameters"
@@ -149,7 +151,7 @@ class AgentAdmin(DeletesConversations, PublishesVersions):
         if obj and self.may_view(request, McpServer):
             tools.append("mcp_servers")
         skilled = [skill_list, "skill_scripts", granted, "workspace"]
-        identity = ["slug", *former, "name", "description", "instructions"]
+        identity = ["slug", *former, "name", "description", suggested, "instructions"]
         if obj and self.has_change_permission(request, obj):
             identity.append("version_note")
         model = ["model", "base_url", "api", *key, parameters, "strict_finish", "native_pdfs"]
@@ -178,6 +180,7 @@ class AgentAdmin(DeletesConversations, PublishesVersions):
         shown = (
             "class_knowledge",
             "chosen_knowledge",
+            "chosen_questions",
             "class_skills",
             "chosen_skills",
             "chosen_script_tools",
@@ -310,6 +313,10 @@ class AgentAdmin(DeletesConversations, PublishesVersions):
     @admin.display(description=_("From the class"))
     def class_knowledge(self, record: AgentRecord) -> str:
         return ", ".join(declared_agents[record.slug].knowledge) or str(_("none"))
+
+    @admin.display(description=_("Suggested questions"))
+    def chosen_questions(self, record: AgentRecord) -> str:
+        return "\n".join(record.suggested_questions or ()) or self.get_empty_value_display()
 
     @admin.display(description=_("Knowledge"))
     def chosen_knowledge(self, record: AgentRecord) -> str:

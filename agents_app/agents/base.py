@@ -5,6 +5,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, get_args, overload
 
 from django.core.exceptions import ImproperlyConfigured
+from django.utils.functional import Promise
 from pydantic import BaseModel
 
 from agents_app.results import ItemFailed, Result
@@ -67,6 +68,8 @@ class Agent:
     slug: str = ""
     name: str = ""
     description: str = ""
+    suggested_questions: Sequence[str | Promise] = ()
+    """Offered in an empty chat. Pressing one sends it."""
     instructions: str = ""
     tools: Sequence[BaseTool] = ()
     max_steps: int | None = None

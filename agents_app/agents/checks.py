@@ -19,6 +19,7 @@ from .model import Model
 # What other libraries call the things that an agent has.
 OTHER_NAMES = {
     "instructions": "system_prompt system_message system_instruction system prompt backstory",
+    "suggested_questions": "suggestions starters conversation_starters suggested_prompts",
     "model": "llm model_name model_id",
     "base_url": "api_base api_url endpoint",
     "parameters": "model_settings model_kwargs model_parameters params",

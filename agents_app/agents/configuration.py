@@ -79,7 +79,10 @@ def digest(configuration: Configuration) -> str:
 
 
 def plain(value: Any) -> Any:
-    """As it will be when it is read back from the database."""
+    """As it will be when it is read back from the database. A list has a line for each item."""
+    if isinstance(value, list | tuple):
+        with translation.override(None):
+            value = "\n".join(map(str, value))
     return value if isinstance(value, int | float | None) else clean_text(str(value))
 
 

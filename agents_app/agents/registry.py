@@ -44,6 +44,7 @@ logger = logging.getLogger(__name__)
 OVERRIDES = (
     "name",
     "description",
+    "suggested_questions",
     "instructions",
     "allow_visitors",
     "remembers",

@@ -131,6 +131,7 @@ class AgentSerializer(Shape):
     slug = serializers.CharField()
     name = serializers.CharField()
     description = serializers.CharField()
+    suggested_questions = serializers.ListField(child=serializers.CharField())
     remembers = serializers.BooleanField()
 
 

@@ -21,12 +21,13 @@ from agents_app.auth import oauth, tenants, visitors
 from agents_app.auth.access import offered_to
 from agents_app.conf import conf
 from agents_app.errors import AgentsError
-from agents_app.models import Memory, Visitor
-from agents_app.services import signed_context
+from agents_app.models import AgentRecord, Memory, Visitor
+from agents_app.services import schedules, signed_context
 from agents_app.services.approvals import MAX_REASON_CHARS
 from agents_app.services.conversations import MAX_TITLE_CHARS, draft
 from agents_app.services.feedback import MAX_COMMENT_CHARS
 from agents_app.services.validation import checked_tenant
+from agents_app.tools.function import registered_tools
 
 # What the browser's file dialog offers. Text may have any name, so it lifts the filter.
 FILE_FILTERS = {"image": "image/*", "pdf": "application/pdf"}
@@ -83,8 +84,10 @@ def widget_context(
     kept = {*facts.filter(tenant=tenant).values_list("agent__slug", flat=True).distinct()}
     agents = [
         {"slug": a.slug, "name": a.name, "description": a.description}
+        | {"suggestedQuestions": [*map(str, a.suggested_questions)]}
         | {"remembers": a.remembers or a.slug in kept}
-        for a in offered
+        | {"reminds": _sets_reminders(a, record)}
+        for a, record in zip(offered, records, strict=True)
     ]
     filters = [FILE_FILTERS.get(kind, "") for kind in conf.FILE_KINDS]
     return {
@@ -99,6 +102,7 @@ def widget_context(
             "agents": agents,
             "ownModels": [a.slug for a in offered if conf.DEMO and _has_own_model(a)],
             "user": str(user.pk),
+            "hasReminders": not visiting and _has_reminders(user, tenant),
             "conversation": opened,
             "tenant": tenant,
             "signedContext": signed,
@@ -123,6 +127,16 @@ def _for_visitors(slug: str, name: str, tenant: str) -> dict[str, Any]:
         "visitorUrl": reverse("agents_app:visitor"),
         "maxMessageChars": min(conf.MAX_MESSAGE_CHARS, conf.VISITOR_MESSAGE_CHARS),
     }
+
+
+def _sets_reminders(agent: Agent, record: AgentRecord) -> bool:
+    added = (registered_tools[path] for path in record.tools if path in registered_tools)
+    return any(tool.name == "schedule_message" for tool in (*agent.tools, *added))
+
+
+def _has_reminders(user: Any, tenant: str) -> bool:
+    live = schedules.schedules_for(user).filter(tenant=tenant, status__in=schedules.LIVE)
+    return live.exclude(prompt="").exists()
 
 
 def _has_own_model(agent: Agent) -> bool:

@@ -19,6 +19,7 @@ class AgentRecord(models.Model):
     slug = models.SlugField(_("slug"), max_length=64, unique=True)
     name = models.CharField(_("name"), max_length=200, blank=True)
     description = models.TextField(_("description"), blank=True)
+    suggested_questions = JSONTextField(_("suggested questions"), null=True, blank=True)
     instructions = models.TextField(_("instructions"), blank=True)
     declared = models.BooleanField(_("declared in code"), default=False, editable=False)
     # By this, a class that has been given a new slug finds the limits that it had.

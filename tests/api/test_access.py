@@ -16,6 +16,7 @@ HISTORY = "/agents/helper/default/get-messages"
 
 def test_an_agent_shows_only_its_name_and_description(api, agent):
     shown = {"slug": "helper", "name": "Helper", "description": "", "remembers": False}
+    shown["suggested_questions"] = []
     assert api.get("agents/helper/").json() == shown
     assert shown in [row for page in api.pages("agents/?limit=1") for row in page]
 

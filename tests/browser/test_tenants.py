@@ -53,3 +53,16 @@ def test_the_tag_carries_a_tenant_and_a_context_and_the_page_keeps_tenants_apart
     page.locator(".ac-tenants summary").click()
     page.screenshot(path=tmp_path / "page.png")
     assert chat.problems == []
+
+
+def test_reminders_keep_to_their_tenant_and_to_an_embedded_conversation(site, page):
+    chat = ChatPage(page)
+    chat.sign_in(site, "ann")
+    places = {"Here": {}, "There": {"conversation": "other"}, "Away": {"tenant": "globex"}}
+    for text, place in places.items():
+        body = {"agent": "helpdesk", "input": text, "tenant": "acme", "delay": 9000, **place}
+        site.api("ann").http.post("schedules/", json=body).raise_for_status()
+    for path, listed in [("ticket/", ["Here"]), ("chat/?tenant=acme", ["Here", "There"])]:
+        page.goto(f"{site.url}/{path}")
+        chat.button("Reminders").click()
+        expect(page.get_by_role("dialog").locator("[data-ref=text]")).to_have_text(listed)

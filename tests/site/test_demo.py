@@ -9,6 +9,7 @@ from django.core.management import call_command
 from django.utils import timezone
 from playwright.sync_api import expect
 
+from agents_app.agents.base import declared_agents
 from agents_app.models import Run, Schedule
 from agents_app.services import turns, workflows
 from agents_app.testing import ScriptedModel, run_until_idle
@@ -63,6 +64,27 @@ def test_the_assistant_sets_a_reminder(owner):
     assert round((row.next_at - row.created_at).total_seconds()) == 10
 
 
+@pytest.mark.usefixtures("_demo")
+@pytest.mark.parametrize(
+    ("slug", "tools"),
+    [
+        ("assistant", [None, "current_time", "activate_skill", "schedule_message"]),
+        ("support", ["find_order", "find_order", "search_knowledge", "researcher"]),
+        ("researcher", ["read_policy", "read_policy"]),
+    ],
+)
+def test_the_demo_model_has_an_answer_to_each_suggested_question(owner, slug, tools):
+    questions = declared_agents[slug].suggested_questions
+    for number, (question, tool) in enumerate(zip(questions, tools, strict=True)):
+        turns.submit(owner, slug, question, conversation=f"suggested-{number}")
+        run_until_idle()
+        run = Run.objects.get(conversation__name=f"suggested-{number}", parent=None, kind="turn")
+        if tool:
+            assert tool in run.tool_calls.values_list("name", flat=True)
+        else:
+            assert run.output == demo_model.STORY
+
+
 def test_the_demo_skills_pass_the_strict_check_and_scripts_are_off(db):
     call_command("check_skills", stdout=(output := io.StringIO()))
     assert "No problems" in output.getvalue()
@@ -106,7 +128,11 @@ def test_a_real_server_draws_a_chart_reminds_and_triages(embedded, page, tmp_pat
 
 @pytest.mark.parametrize(
     ("said", "called"),
-    [("Do you ship?", ["read_policy"]), ("A person, please", ["hand_over"]), ("Hello", [])],
+    [
+        ("How long does shipping take?", ["read_policy"]),
+        ("Can I talk to a person?", ["hand_over"]),
+        ("Hello", []),
+    ],
 )
 def test_the_shopfront_reads_policies_and_hands_over(said, called):
     tools = [{"function": {"name": name}} for name in ("read_policy", "hand_over")]

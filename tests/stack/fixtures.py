@@ -4,25 +4,16 @@ A test that uses ``stack``, ``postgres``, ``browser`` or ``page`` is marked ``fu
 """
 
 import os
-import shutil
 from contextlib import contextmanager
 
 import pytest
 
 from benchmarks.stack import Embedded, MissingProgram, Postgres, Site, Stack
+from benchmarks.stack.browser import chromium
 
 SETTINGS = "tests.stack.settings"
 # The tests of each of these folders share a site, so one process runs them all.
 SHARING_A_SITE = {"browser", "chat", "durability"}
-# The shell opens a tab for a third of the CPU.
-CHROMIUM_NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
-CHROMIUM_FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 
 
 def unavailable(reason):
@@ -86,15 +77,9 @@ def embedded():
 @pytest.fixture(scope="module")
 def browser():
     """Per module, because Playwright keeps an event loop running in the test thread."""
-    from playwright.sync_api import sync_playwright
-
-    installed = filter(None, map(shutil.which, CHROMIUM_NAMES))
-    program = os.environ.get("CHROMIUM") or next(installed, None)
-    if not program:
-        unavailable("Chromium is not installed (or set CHROMIUM to its path)")
-    with pytest.MonkeyPatch.context() as patch, sync_playwright() as playwright:
+    with needing_programs(), pytest.MonkeyPatch.context() as patch, chromium() as launched:
         patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "true")
-        yield playwright.chromium.launch(executable_path=program, args=CHROMIUM_FLAGS)
+        yield launched
 
 
 @pytest.fixture

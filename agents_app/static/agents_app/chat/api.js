@@ -58,11 +58,25 @@ export class Api {
   }
 
   /** All that the agent has. */
-  async memories(agent) {
+  memories(agent) {
+    return this.#all("memories/", { agent });
+  }
+
+  /** Those that have not ended. */
+  async liveSchedules() {
+    const statuses = ["active", "paused", "set_aside"];
+    return (await Promise.all(statuses.map((status) => this.#all("schedules/", { status })))).flat();
+  }
+
+  cancelSchedule(id) {
+    return this.#call("DELETE", `schedules/${id}/`);
+  }
+
+  async #all(path, filters) {
     const found = [];
-    let query = new URLSearchParams({ agent, tenant: this.tenant, limit: 200 });
+    let query = new URLSearchParams({ ...filters, tenant: this.tenant, limit: 200 });
     while (query) {
-      const { results, next } = await this.#call("GET", `memories/?${query}`);
+      const { results, next } = await this.#call("GET", `${path}?${query}`);
       found.push(...results);
       query = next && new URL(next, location).searchParams;
     }

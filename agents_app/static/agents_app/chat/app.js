@@ -13,9 +13,11 @@ import { showAuthorisations } from "./mcp-notice.js";
 import { Memories } from "./memories.js";
 import { cutNote, MessageList } from "./messages.js";
 import { Outbox } from "./outbox.js";
+import { Reminders } from "./reminders.js";
 import { Scroller } from "./scroller.js";
 import { Session } from "./session.js";
 import { ask, keyOf, Sidebar } from "./sidebar.js";
+import { Suggestions } from "./suggestions.js";
 import { isRepeat } from "./transcript.js";
 import { Ui } from "./ui.js";
 import { Unsent } from "./unsent.js";
@@ -103,6 +105,10 @@ export class App {
     });
     ui.refs.picker?.addEventListener("change", () => this.composer.tray.retarget());
     ui.refs.picker?.addEventListener("change", () => this.#renderHeader());
+    if (ui.refs.suggestions) this.suggestions = new Suggestions(ui, this.composer);
+    if (ui.refs.openReminders) {
+      this.reminders = new Reminders(ui, this.api, this.config, !scope.everywhere);
+    }
     if (ui.refs.openMemories) {
       const memories = new Memories(ui, this.api);
       ui.refs.openMemories.onclick = () => memories.open(this.#targetAgent);
@@ -408,6 +414,8 @@ export class App {
     setText(ui.refs.title, (byAgent ? agent?.name : title) || ui.text("newChat"));
     setText(ui.refs.agentName, agent?.name ?? "");
     ui.refs.agentName.hidden = !agent || byAgent;
+    this.suggestions?.show(ui.refs.welcome.hidden ? undefined : this.#targetAgent);
+    this.reminders?.offer(this.#targetAgent);
     if (ui.refs.openMemories) ui.refs.openMemories.hidden = !this.#targetAgent?.remembers;
     if (ui.refs.demo) ui.refs.demo.hidden = this.config.ownModels.includes(agent?.slug);
     const tabTitle = title ? `${title} · ${this.siteTitle}` : this.siteTitle;
