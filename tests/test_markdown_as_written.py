@@ -196,3 +196,13 @@ def test_an_answer_looks_the_same_at_every_point_of_its_stream(seed):
         at += len(more)
         reader.apply(growing.add(more))
         assert reader.html == markdown.render(text[:at]), text[:at]
+
+
+def test_plain_words_stream_as_the_parser_would_render_them():
+    chance = random.Random(0)
+    pieces = [*" .,:;!?'\"()/%+=#-1aéЖ提。\u2019\xa0\u3000\u2028ש<&$@_", "www.", "https://", "a.bc"]
+    for _ in range(600):
+        text = "".join(chance.choices(pieces, k=chance.randint(1, 5)))
+        for start in ("", "A "):
+            assert markdown.render_growing(start + text)[1] == render(start + text)
+    assert markdown.render_growing("1. a\n\nThen")[2] == "Then"

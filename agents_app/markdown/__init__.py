@@ -17,6 +17,11 @@ MAX_MARKUP = 20_000
 MAX_TABLE_CELLS = 20_000
 
 _MARKUP = re.compile(r"[\n*_~`|<>\[\]&\\]")
+# One line of left-to-right words, with nothing that any rule or the sanitiser would change.
+_WORDS = re.compile(
+    r"(?=[^\W\d])(?!.*(?:://|www\.))"
+    r"[A-Za-z0-9 .,:;!?'\"()/%+=#\u00a1-\u052f\u2010-\u2027\u3001-\ud7a3\uff01-\uff5e-]++"
+)
 _INLINE_TAG = re.compile(r"</?(?:a|b|code|em|i|s|span|strong|m[ino]|mrow|msu[bp])\b[^>]*>")
 _TAG = re.compile(r"<[^>]*>")
 
@@ -66,16 +71,19 @@ def render_growing(text: str) -> tuple[SafeString, SafeString, str]:
     Returns the HTML of the blocks that can no longer change, the HTML of the rest, and the
     source of the rest, which is all that need be passed next time.
     """
+    if len(text) <= MAX_CHARS and _WORDS.fullmatch(text):
+        return SafeString(), SafeString(f"<p>{text.rstrip()}</p>\n"), text
     if too_costly(text):
         return SafeString(), plain(text), text
     tokens = _parser.parse(text)
     lines = re.split(r"(?<=\n)|(?<=\r)(?!\n)", text)
     for index in range(len(tokens) - 1, 0, -1):
         token = tokens[index]
-        # Until a block's first line is whole it may yet join the one above: "2" becomes "2. Two".
-        if token.level == 0 and token.map and token.map[0] < len(lines) - 1:
+        if token.level == 0 and token.map:
             start = token.map[0]
-            if not lines[start - 1].strip(" \t\r\n"):
+            # An unfinished first line may yet join the block above: "2" becomes "2. Two".
+            stands_apart = start < len(lines) - 1 or lines[start][:1].isalpha()
+            if stands_apart and not lines[start - 1].strip(" \t\r\n"):
                 return _html(tokens[:index]), _html(tokens[index:]), "".join(lines[start:])
     return SafeString(), _html(tokens), text
 

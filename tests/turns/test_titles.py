@@ -4,14 +4,15 @@ from uuid import uuid4
 
 import pytest
 
-from agents_app import Agent, Model
+from agents_app import Agent, Model, TurnRefused
 from agents_app.auth.access import runs_for
 from agents_app.chat import handler
 from agents_app.cleaning import to_json
-from agents_app.models import DailyUsage
+from agents_app.models import Allowance, DailyUsage, Run
 from agents_app.services import conversations
 from agents_app.testing import Fail, ScriptedModel, run_until_idle
 from agentsite import demo_model
+from tests.admin.tenancy import use_tenants
 from tests.chat.support import user_message
 
 from .support import declare
@@ -99,6 +100,35 @@ def test_a_title_follows_the_agents_hooks_and_yields_to_a_rename(owner, settings
     assert [body["model"] for body in asked] == ["small", "theirs", "small"]
     assert purposes == ["answer", "title"] * 3
     assert DailyUsage.objects.get(user=owner, model="small").requests == 2
+
+
+def test_a_title_is_charged_to_its_tenant_and_stops_at_its_allowance(owner, settings):
+    use_tenants(settings, owner=["acme", "globex"])
+    Allowance.objects.create(tenant="globex", daily_tokens=1)
+    slug = declare()
+    with titling("A story", [], "Yes.", "Yes."):
+        titles = [
+            say(conversations.open_conversation(owner, slug, "chat", tenant))
+            for tenant in ("acme", "globex")
+        ]
+    assert titles == ["A story", QUESTION]
+    assert dict(DailyUsage.objects.values_list("tenant", "requests")) == {"acme": 2, "globex": 1}
+
+
+@pytest.mark.parametrize("error", [TurnRefused("No."), KeyError("bug")], ids=["refuses", "fails"])
+@pytest.mark.parametrize("hook", ["get_model", "before_request", "guard_output"])
+def test_a_hook_that_stops_a_title_leaves_the_turn_and_the_first_title(owner, hook, error):
+    def stop(self, *arguments):
+        if Run.objects.filter(kind="title").exists():
+            raise error
+        return arguments[0] if hook == "guard_output" else None
+
+    agent = type("Strict", (Agent,), {"slug": "strict-titles", hook: stop})
+    conversation = opened(owner, agent.slug)
+    with titling("A story", [], "Yes."):
+        assert say(conversation) == QUESTION
+    assert list(Run.objects.values_list("status", flat=True)) == ["completed"] * 2
+    assert conversation.messages.filter(superseded=False).count() == 2
 
 
 def test_the_demo_model_writes_titles(owner):

@@ -125,7 +125,7 @@ export class Sidebar {
     const others = this.#conversations.filter((row) => keyOf(row) !== this.#current);
     const news = others.some((row) => row.unread || row.needs_decision);
     refs.openSidebar.toggleAttribute("data-news", news);
-    refs.openSidebar.title = news ? this.ui.text("newsElsewhere") : "";
+    refs.openSidebar.title = news ? this.ui.text("otherNews") : "";
     refs.noConversations.hidden = Boolean(results) || shown.length > 0 || !this.#version;
     refs.moreConversations.hidden = !(results ? next : this.#next);
     refs.recent.hidden = Boolean(results);
