@@ -10,12 +10,13 @@ from playwright.sync_api import expect
 
 from agents_app.testing import Reply
 
+from . import axe
 from .support import REFUND, WHOLE, ChatPage
 
 pytestmark = pytest.mark.full
 
 SMALL_TARGETS = """() => [...document.querySelectorAll(
-  ":is(.ac-sidebar, .ac-header, .ac-dock) :is(a, button, input, textarea, summary)"
+  ":is(.ac-sidebar, .ac-header, .ac-actions, .ac-dock) :is(a, button, input, textarea, summary)"
 )].filter((e) => {
   const { width, height } = e.getBoundingClientRect();
   return width && Math.min(width, height) < 43.9;
@@ -47,6 +48,7 @@ def test_titles_news_and_decisions_reach_every_tab(chat, script, tmp_path):
     chat.say("Refund it")
     expect(row(other, "Refund it")).to_have_accessible_name("Refund it Needs your decision")
     page.screenshot(path=tmp_path / "marks.png")
+    assert axe.violations(page, ".ac-sidebar", axe.VIEWS[::2]) == []
     chat.button("Approve").click()
     chat.expect_finished("Refunded")
     expect(row(other, "Refund it")).to_have_accessible_name("Refund it")

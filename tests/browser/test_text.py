@@ -5,6 +5,8 @@ from playwright.sync_api import expect
 
 from agents_app.testing import Reply
 
+from . import axe
+
 POLICY = "default-src 'self'; require-trusted-types-for 'script'; trusted-types agents-chat"
 CODE = 'def area(r):\n\t"""In m²."""\n\treturn 3.14 * r**2 < 9  # roughly\n'
 ARABIC = "مرحبا بكم في المتجر."
@@ -78,6 +80,7 @@ def test_an_answer_comes_out_as_meant_live_and_after_a_reload(chat, script, tmp_
     chat.photograph(tmp_path / "text")
 
     if kind == "whole-page":
+        assert axe.violations(page, ".ac-prose", axe.VIEWS[::3]) == []
         page.reload()
         expect(answer).to_contain_text("# roughly")
         assert answer.inner_html() == live
