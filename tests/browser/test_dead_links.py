@@ -152,6 +152,7 @@ def test_an_embedded_chat_sends_its_own_and_leaves_other_conversations_alone(gre
     chat.say("Here")
     chat.page.get_by_role("link", name="New chat").click()
     chat.say("Elsewhere")
+    chat.page.goto("about:blank")  # or a socket that opens late would still send it
     network.up = network.down = True
     chat.page.context.grant_permissions(["local-network-access"])
     chat.page.route(url, embed)
