@@ -77,5 +77,5 @@ def within(user: Any, field: str = "tenant") -> Q:
 def check_member(user: Any, tenant: str) -> None:
     """Another's tenant looks the same as one that does not exist."""
     if not belongs(user, tenant):
-        message = _("There is no tenant named “%s”.") % clean_text(tenant[:64])
+        message = _("There is no organisation named “%s”.") % clean_text(tenant[:64])
         raise NotFound(message, field="tenant")

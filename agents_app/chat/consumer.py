@@ -79,7 +79,7 @@ class Handshake:
         origin = self._headers.get("origin")
         own_page = origin is None or origins.is_own(origin, self._headers.get("host", ""))
         if not own_page and not origins.is_listed(origin or ""):
-            raise Forbidden(_("Pages from this origin may not connect."))
+            raise Forbidden(_("Pages from this address may not connect."))
         if own_page and "invitation" in self.query:
             return self._visitor()
         bearer = bearer_token(self._headers.get("authorization", ""))
@@ -92,6 +92,8 @@ class Handshake:
         else:
             user = tokens.authenticate(secret) if secret else own_page and self._session_user()
         if not (user and user.is_authenticated):
+            if self.query.get("view") == "page":
+                raise Unauthenticated(_("You are signed out."))
             raise Unauthenticated(_("Sign in, or give a valid token."))
         if self.query.get("view") == "page" and self.query.get("user", "") not in (
             "",
@@ -308,7 +310,7 @@ def _parse(text: str | None) -> Frame:
     if text is None:
         raise InvalidInput(_("Frames must be JSON text, not binary."))
     if len(text.encode()) > conf.MAX_FRAME_BYTES:
-        raise TooLarge(_("The frame is larger than %d bytes.") % conf.MAX_FRAME_BYTES)
+        raise TooLarge(_("The message is larger than %d bytes.") % conf.MAX_FRAME_BYTES)
     frame = parse_json(text, _("The frame"))
     if not isinstance(frame, dict) or not isinstance(frame.get("type"), str):
         raise InvalidInput(_("A frame must be a JSON object with a “type”."))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from agents_app import clock
 from agents_app.cleaning import to_json
 from agents_app.engine.log import Entry
 from agents_app.models import ENDINGS, Run, Status
@@ -53,6 +54,8 @@ class RunFrames:
         self.streams_closed = 0
         self.recovering = False
         self._detail = ""  # of what it is recovering from
+        self._held = False  # back in the queue, until a model's limits have room for it
+        self._retry_at = 0.0
         self._flags: Frame = {}
         self._seq = 0
         self._answer = Outline()
@@ -83,7 +86,8 @@ class RunFrames:
             case None:
                 return self._chunk(entry)
             case "status":
-                self.status = entry["status"]
+                self._held = (self.status, entry["status"]) == (Status.RUNNING, Status.QUEUED)
+                self.status, self._retry_at = entry["status"], entry.get("retry_at", 0)
                 if self.status == Status.RUNNING:
                     return []  # it is still recovering until output restarts
                 frames = self._set_recovering(
@@ -114,6 +118,12 @@ class RunFrames:
     def recovering_frame(self) -> Frame:
         frame = {"type": RECOVERING, "recovering": self.recovering, "id": self.run.request_id}
         return {**frame, "detail": self._detail} if self._detail else frame
+
+    def status_frame(self) -> Frame:
+        """For the page, which says what a turn waits for. Unlike the rest, it reads the clock."""
+        frame = {"type": "agents_status", "id": self.run.request_id, "status": self.status}
+        retry_in = max(self._retry_at - clock.now().timestamp(), 0)
+        return frame | {"held": self._held, "retryIn": round(retry_in, 1)}
 
     def replay_complete(self) -> Frame:
         return self._response("", replay=True, replayComplete=True)

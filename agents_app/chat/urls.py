@@ -4,6 +4,7 @@ from . import views, visitor_views
 
 urlpatterns = [
     path("chat/", views.chat, name="chat"),
+    path("chat/session/", views.session, name="chat-session"),
     path("chat/visitor/", visitor_views.visit, name="visitor"),
     path(
         "chat/visitor/attachments/<uuid:pk>/content/",

@@ -116,6 +116,8 @@ class Viewer:
             await self._offer(head.stream_id, {})
         if head and head.recovering:
             await self._writer.send_frame(head.recovering_frame())
+        if head:
+            await self._send_status(head)
 
     async def notify(self, event: Notification) -> None:
         """Send the event's entries if they come next. Otherwise, read the database."""
@@ -277,6 +279,12 @@ class Viewer:
                 await self._answer_probes(entry["stream"])
             for frame in frames:
                 await self._forward(turn, frame)
+        if not turn.ended and any(entry.get("mark") == "status" for entry in entries):
+            await self._send_status(turn)
+
+    async def _send_status(self, turn: RunFrames) -> None:
+        if self._writer.is_page:
+            await self._writer.send_frame(turn.status_frame())
 
     async def _show_child(self, run: Run, entries: list[Entry], *, replay: bool = False) -> None:
         async def send(frames: Sequence[Frame]) -> None:

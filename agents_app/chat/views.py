@@ -5,14 +5,17 @@ from operator import itemgetter
 from typing import Any
 from urllib.parse import urlencode
 
-from django.contrib.auth.decorators import login_required
-from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.conf import settings
+from django.contrib.auth.decorators import login_not_required, login_required
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.middleware.csrf import get_token
+from django.shortcuts import redirect, render, resolve_url
 from django.urls import reverse
 from django.utils.translation import get_language
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
+from agents_app.agents import hooks
 from agents_app.agents.base import Agent
 from agents_app.agents.model import site_endpoint
 from agents_app.agents.registry import MAIN, describe, urls_of
@@ -51,6 +54,16 @@ def chat(request: HttpRequest, agent: str = "", name: str = "") -> HttpResponse:
     return render(request, "agents_app/chat/page.html", context)
 
 
+@login_not_required
+@require_safe
+@never_cache
+def session(request: HttpRequest) -> JsonResponse:
+    """Who is signed in now, and their CSRF token, for a page that has outlived its session."""
+    if not request.user.is_authenticated:
+        return JsonResponse({"user": None})
+    return JsonResponse({"user": str(request.user.pk), "csrfToken": get_token(request)})
+
+
 def _only_in_a_tenant(user: Any) -> str | None:
     """Where to begin, for a user who has no agent outside their tenants."""
     keys = sorted(tenants.tenants_of(user))
@@ -87,6 +100,7 @@ def widget_context(
         | {"suggestedQuestions": [*map(str, a.suggested_questions)]}
         | {"remembers": a.remembers or a.slug in kept}
         | {"reminds": _sets_reminders(a, record)}
+        | {"retriesSilence": _retries_silence(a)}
         for a, record in zip(offered, records, strict=True)
     ]
     filters = [FILE_FILTERS.get(kind, "") for kind in conf.FILE_KINDS]
@@ -111,6 +125,8 @@ def widget_context(
             "pageQuery": f"?{urlencode({'tenant': tenant})}" if tenant else "",
             "apiUrl": reverse("agents_app:api-root"),
             "socketUrl": conf.SOCKET_URL or page_url.removesuffix("chat/") + "agents/",
+            "sessionUrl": reverse("agents_app:chat-session"),
+            "loginUrl": resolve_url(settings.LOGIN_URL),
             "csrfHeader": csrf_header(),
             "maxMessageChars": conf.MAX_MESSAGE_CHARS,
             "maxFileBytes": conf.MAX_FILE_BYTES,
@@ -139,5 +155,11 @@ def _has_reminders(user: Any, tenant: str) -> bool:
     return live.exclude(prompt="").exists()
 
 
+def _retries_silence(agent: Agent) -> bool:
+    return bool(conf.STALL_TIMEOUT if agent.stall_timeout is None else agent.stall_timeout)
+
+
 def _has_own_model(agent: Agent) -> bool:
-    return urls_of(agent)[MAIN] != site_endpoint().base_url
+    """One that chooses its model for each turn may not be scripted, so it counts."""
+    chooses = hooks.defines(agent.slug, "get_model")
+    return chooses or urls_of(agent)[MAIN] != site_endpoint().base_url

@@ -45,7 +45,7 @@ def _visit(request: HttpRequest) -> dict[str, object]:
     visitor = visitors.in_session(request.session, tenant, address)
     if request.method == "POST" and visitor is None:
         if not origins.is_own(request.headers.get("Origin", ""), request.get_host()):
-            raise Forbidden(_("Pages from this origin may not connect."))
+            raise Forbidden(_("Pages from this address may not connect."))
         visitor = Visitor(visitors.new_key(), tenant, visitors.address_key(address))
         get_agent(visitor, agent, tenant)
         admit_action(visitor)

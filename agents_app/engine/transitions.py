@@ -229,6 +229,8 @@ def _move(
         mark |= {"error": change.run.error, "code": change.run.error_code}
     elif detail:
         mark["detail"] = detail
+        if due_at and not is_due:
+            mark["retry_at"] = due_at.timestamp()
     change.log(mark)
     if is_due:
         wake_on_commit(change.run.id)

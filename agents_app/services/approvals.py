@@ -92,7 +92,7 @@ def decide(
             message = _("This request is no longer open: it was %s.")
             raise Conflict(message % approval.get_status_display())
         if change.run.ended:
-            raise Conflict(_("This request is no longer open: its turn has ended."))
+            raise Conflict(_("This request is no longer open: the answer has ended."))
         if approval.expires_at and approval.expires_at <= clock.now():
             raise Conflict(_("This request is no longer open: it has expired."))
         responses = None

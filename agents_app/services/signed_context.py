@@ -38,5 +38,5 @@ def read(signed: Any, user_id: Any, agent_id: Any, tenant: str) -> dict[str, Any
         claims = json.loads(text.removeprefix(scope))
         if clock.now().timestamp() - claims["issued"] <= MAX_AGE.total_seconds():
             return dict(claims["context"])
-    message = _("This page's context has expired, or is not for this chat. Reload the page.")
+    message = _("This page has expired, or is not for this chat. Reload the page.")
     raise Forbidden(message, field="signedContext")

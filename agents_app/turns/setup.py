@@ -175,7 +175,7 @@ def _ask_again(lease: Lease, run: Any, setup: TurnSetup, choices: dict[str, Any]
     lease.prepare_to_wait()
     chosen = _ask_agent(run, setup)[1]
     if chosen is None or chosen.name != choices["model"]:
-        message = _("The agent no longer chooses the model that began this turn.")
+        message = _("The agent no longer chooses the model that began this answer.")
         raise Failure(message, "hook", "before_turn")
     return chosen
 
@@ -197,7 +197,7 @@ def _ask_agent(run: Any, setup: TurnSetup) -> tuple[dict[str, Any], Model | None
         raise Failure(str(refusal), "refused", "before_turn") from refusal
     except Exception as error:
         # The hook may be a guard, so the turn does not go ahead without it.
-        message = _("The agent could not start this turn.")
+        message = _("The agent could not start this answer.")
         raise Failure(message, "hook", "before_turn") from error
     if isinstance(context.model, Model) and context.model != setup.agent.model:
         return choices | {"endpoint": fingerprint(context.model)}, context.model

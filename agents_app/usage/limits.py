@@ -181,7 +181,7 @@ def _check_tree(run: Run, limits: prices.Limits) -> None:
         )
     else:
         tokens, cost = run.input_tokens + run.output_tokens, run.cost
-        message = _("This turn has reached its limit of %s. A new message starts a new count.")
+        message = _("This answer has reached its limit of %s. A new message starts a new count.")
     if 0 < limits.tokens <= tokens:
         raise Failure(message % _tokens(limits.tokens), "token_limit", "budget")
     if 0 < limits.cost <= cost:
@@ -194,4 +194,6 @@ def _total(rows: QuerySet[Any]) -> tuple[int, Decimal]:
 
 
 def _tokens(count: int) -> str:
-    return ngettext("%s token", "%s tokens", count) % number_format(count, force_grouping=True)
+    """End users read this, and they have not heard of tokens."""
+    units = ngettext("%s usage unit", "%s usage units", count)
+    return units % number_format(count, force_grouping=True)

@@ -151,7 +151,7 @@ def test_no_frame_crosses_tenants_or_acts_for_a_former_member(
     for kind in frames:
         settings.AGENTS_ACCESS_CHECK_INTERVAL = 0 if kind in READS else 600
         chat = asyncio.run(send_after_leaving(kind))
-        assert "no tenant named" in json.dumps(chat.frames[0]), kind
+        assert "no organisation named" in json.dumps(chat.frames[0]), kind
         assert chat.close_code == 4404 and stored(owner) == before, kind
 
 

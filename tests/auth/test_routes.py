@@ -143,6 +143,7 @@ PAGES = {
     "GET /api/v1/docs/": (302, 401, 200),
     "GET /chat/": (302, 302, 200),
     "GET /chat/helper/default/": (302, 302, 200),
+    "GET /chat/session/": (200, 200, 200),  # it says only who is asking
     "GET /chat/visitor/": (403, 403, 403),  # test_visitors.py has the rest
     "GET /chat/visitor/attachments/{attachment}/content/": (404, 404, 404),
     "GET /chat/visitor/files/{file}/": (404, 404, 404),

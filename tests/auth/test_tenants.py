@@ -45,7 +45,7 @@ def test_a_membership_function_that_hangs_refuses(members, owner, settings):
     settings.AGENTS_HOOK_TIMEOUT, release = 0.05, threading.Event()
     members["owner"] = ("acme" for _ in "x" if release.wait(20))
     try:
-        with pytest.raises(NotFound, match="no tenant named"):
+        with pytest.raises(NotFound, match="no organisation named"):
             turns.submit(owner, "helper", "Hi", tenant="acme")
     finally:
         release.set()

@@ -45,6 +45,18 @@ def test_an_answer_survives_a_killed_worker_with_each_word_once(chat, site, scri
     chat.expect_finished(WHOLE)
 
 
+def test_a_message_that_no_worker_has_taken_says_that_it_is_in_the_queue(chat, site, tmp_path):
+    site.worker.kill()
+    try:
+        chat.say("Anyone?")
+        expect(chat.page.get_by_text("Waiting in the queue.")).to_be_visible()
+        chat.photograph(tmp_path / "queue")
+    finally:
+        site.worker = site.start_worker()
+    chat.expect_finished("Re: Anyone?")
+    expect(chat.page.get_by_text("Waiting in the queue.")).to_have_count(0)
+
+
 def test_a_reload_and_a_second_tab_pick_up_mid_stream(chat, script):
     release = script.held("Long")
     chat.say("Long")
@@ -265,8 +277,9 @@ def test_an_ended_session_says_so_and_keeps_the_text(chat, site):
     chat.say("Hello")
     chat.expect_finished("Re: Hello")
     chat.page.wait_for_load_state("networkidle")
+    chat.input.fill("Still there?")
     site.user(chat.username)  # a new password ends the session
-    chat.say("Still there?")
+    chat.page.keyboard.press("Enter")
     expect(chat.page.get_by_role("alert")).to_contain_text("Sign in")
     expect(chat.input).to_have_value("Still there?")
     chat.page.close()  # a request that was under way may be refused, which Chromium logs

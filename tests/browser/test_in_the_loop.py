@@ -74,7 +74,7 @@ def test_a_wait_ends_with_stop_or_a_new_message(chat, script):
     expect(chat.button("Approve")).to_be_visible()
     chat.input.fill("Never mind")
     expect(chat.page.get_by_text("Sending this closes the open request")).to_be_visible()
-    expect(chat.button("Inject at next step")).to_be_hidden()
+    expect(chat.button("Add to this answer")).to_be_hidden()
     chat.input.press("Enter")
     chat.expect_finished("Re: Never mind")
     expect(chat.page.locator(".ac-approval strong")).to_have_text(["No longer open."] * 2)

@@ -51,10 +51,10 @@ def test_an_injected_message_waits_for_the_next_step(chat, script, tmp_path):
     script.on("Count", Reply("Counting.", calls=[Call("count_boxes", until=str(done))]))
     chat.say("Count")
     expect(chat.page.locator(".ac-progress")).to_be_visible()
-    expect(chat.button("Inject at next step")).to_be_hidden()
+    expect(chat.button("Add to this answer")).to_be_hidden()
     chat.say("Then this")
     chat.input.fill("Only the red ones")
-    chat.button("Inject at next step").click()
+    chat.button("Add to this answer").click()
     expect(chat.input).to_be_focused()
     for _view in ("live", "reloaded"):
         notes = chat.page.locator(".ac-queued .ac-note")
@@ -255,7 +255,7 @@ def test_a_spending_limit_is_a_banner_under_the_partial_answer(chat, script, tmp
     script.on("Spend", Reply("Let me count.", calls=[call], usage=Usage(200, 5)))
     chat.say("Spend")
     for view in ("live", "reloaded"):
-        expect(chat.failure).to_contain_text("limit of 100 tokens")
+        expect(chat.failure).to_contain_text("limit of 100 usage units")
         expect(chat.answers).to_have_text(["Let me count."])
         assert chat.failure.bounding_box()["y"] > chat.answers.bounding_box()["y"]
         chat.photograph(tmp_path / view)
@@ -273,7 +273,7 @@ def test_a_daily_limit_is_a_banner_live_and_after_a_reload(chat, site):
     time.sleep(CACHE_SECONDS)  # a row written in SQL tells no process to read it
     chat.say("More")
     for _view in ("live", "reloaded"):
-        expect(chat.failure).to_contain_text("You have reached your daily limit of 1 token")
+        expect(chat.failure).to_contain_text("You have reached your daily limit of 1 usage unit")
         expect(chat.questions).to_have_text(["Hello", "More"])
         chat.page.reload()
 

@@ -78,7 +78,7 @@ def ask_to_book(site, chat, script, diner):
     diner.replies.clear()
     script.on("Book", Call("tool_diner_book"), "All set.")
     chat.say("Book")
-    expect(chat.page.get_by_text("The MCP server “Diner” asks for input.")).to_be_visible()
+    expect(chat.page.get_by_text("“Diner” asks for input.")).to_be_visible()
 
 
 def fill_in_and_be_refused(page):

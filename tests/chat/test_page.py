@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from uuid import uuid4
 
 from django.test import override_settings
@@ -38,7 +39,9 @@ def test_only_the_demo_model_is_labelled(client, staff):
             html = client.get("/chat/").text
         assert ("Demo model." in html and "OPENAI_BASE_URL" in html) is demo
         assert 'href="/admin/"' in html
-        assert ('"ownModels": ["real"]' in html) is demo
+        own = re.search(r'"ownModels": \[(.*?)\]', html)[1]
+        assert ('"real"' in own) is demo
+        assert '"assistant"' not in own
 
 
 def test_every_address_follows_the_script_prefix(client, owner):

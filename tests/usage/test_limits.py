@@ -34,7 +34,7 @@ def test_a_new_price_leaves_the_past_alone(owner, price):
 @pytest.mark.parametrize(
     ("limit", "code", "named"),
     [
-        ({"max_tree_tokens": 2000}, "token_limit", "2,000 tokens"),
+        ({"max_tree_tokens": 2000}, "token_limit", "2,000 usage units"),
         ({"max_tree_cost": 0.0044}, "cost_limit", "0.0044 USD"),
     ],
 )

@@ -2,9 +2,9 @@ const PATIENCE_MS = 15_000; // a dead link gives no error of its own for minutes
 
 /** The REST routes that the page uses. A failure's message is fit to show. */
 export class Api {
-  /** `text(key)` words a failure that came without a reason. */
-  constructor(url, csrfHeaders, text, tenant) {
-    Object.assign(this, { url, csrfHeaders, text, tenant });
+  /** `text(key)` words a failure that came without a reason. A visitor has no `signIn`. */
+  constructor(url, signIn, text, tenant) {
+    Object.assign(this, { url, signIn, text, tenant });
   }
 
   conversations(next, filters = {}) {
@@ -109,21 +109,33 @@ export class Api {
   }
 
   async #call(method, path, body) {
+    let response = await this.#fetch(method, path, body);
+    // Signing in again, in any tab, changes the token that a write needs.
+    if (this.signIn && [401, 403].includes(response?.status)) {
+      if (!(await this.signIn.check(response.status === 403))) throw new Error(this.text("unreachable"));
+      if (this.signIn.problem) throw new Error(this.text(this.signIn.problem));
+      response = await this.#fetch(method, path, body);
+    }
+    const data = await response?.json().catch(() => null);
+    if (response?.ok && (data || response.status === 204)) return data;
+    const { code, message } = data?.error ?? {};
+    if (code === "unauthenticated" && this.signIn) throw new Error(this.text("signedOut"));
+    if (message?.startsWith("CSRF")) throw new Error(this.text("unverified"));
+    throw new Error(message ?? this.text(response?.status === 413 ? "tooLargeForServer" : "unreachable"));
+  }
+
+  #fetch(method, path, body) {
     const isForm = body instanceof FormData;
-    const response = await fetch(this.url + path, {
+    return fetch(this.url + path, {
       method,
       signal: AbortSignal.timeout(PATIENCE_MS + (isForm ? uploadTime(body) : 0)),
       body: isForm ? body : JSON.stringify(body),
       headers: {
         Accept: "application/json",
         ...(isForm ? {} : { "Content-Type": "application/json" }),
-        ...this.csrfHeaders,
+        ...this.signIn?.headers,
       },
     }).catch(() => null);
-    const data = await response?.json().catch(() => null);
-    if (response?.ok && (data || response.status === 204)) return data;
-    const fallback = response?.status === 413 ? "tooLargeForServer" : "unreachable";
-    throw new Error(data?.error?.message ?? this.text(fallback));
   }
 }
 

@@ -5,6 +5,7 @@ import { Composer } from "./composer.js";
 import { CANCEL, DECISION } from "./deliveries.js";
 import { newId, setText } from "./dom.js";
 import { Edits } from "./edits.js";
+import { Drafts } from "./drafts.js";
 import { nameOf, textOf } from "./partial-answer.js";
 import { Host } from "./host.js";
 import { ListWatch } from "./list-watch.js";
@@ -18,6 +19,7 @@ import { Scroller } from "./scroller.js";
 import { Session } from "./session.js";
 import { ask, keyOf, Sidebar } from "./sidebar.js";
 import { Suggestions } from "./suggestions.js";
+import { SignIn } from "./sign-in.js";
 import { isRepeat } from "./transcript.js";
 import { Ui } from "./ui.js";
 import { Unsent } from "./unsent.js";
@@ -27,7 +29,6 @@ import { Versions } from "./versions.js";
 export class App {
   conversation = null;
   session = null;
-  #typed = new Map(); // unsent text and files of the conversations that are not open
   #nextName = newId(); // of the new chat, which files are uploaded to before it is opened
   #frame = 0;
   #activity = "";
@@ -45,9 +46,15 @@ export class App {
     this.ownsPage = "wholePage" in root.dataset;
     this.siteTitle = document.title;
     const ui = (this.ui = new Ui(root));
-    const csrfHeaders = { [this.config.csrfHeader]: root.dataset.csrfToken };
+    if (!this.config.invitation) {
+      this.signIn = new SignIn(ui, this.config, {
+        changed: () => this.#signInChanged(),
+        returned: () => this.#signedInAgain(),
+      });
+    }
+    this.drafts = new Drafts(this.config, ui.text("attachAgain"));
     const Routes = this.config.invitation ? VisitorApi : Api;
-    this.api = new Routes(this.config.visitorUrl ?? this.config.apiUrl, csrfHeaders, (key) => ui.text(key), this.config.tenant);
+    this.api = new Routes(this.config.visitorUrl ?? this.config.apiUrl, this.signIn, (key) => ui.text(key), this.config.tenant);
     this.host = root.chat = new Host(this.#tools, () => this.session);
     this.scroller = new Scroller(ui.refs);
     this.composer = new Composer(ui, this.api, this.config, {
@@ -55,6 +62,7 @@ export class App {
       target: () => this.#target,
       stop: () => this.#cancel(this.session.transcript.active),
       emptied: () => this.unsent.release(),
+      edited: () => this.#saveDraft(),
     });
     this.outbox = new Outbox(this.config);
     const scope = { urlOf: (key) => this.#urlOf(key), everywhere: !("embedded" in root.dataset) };
@@ -84,6 +92,7 @@ export class App {
       locate: (url) => this.#locate(url),
       contentUrl: (id) => `${this.api.url}attachments/${id}/content/`,
       summary: (id) => this.#summary(id),
+      retriesSilence: () => this.#targetAgent?.retriesSilence,
       surfaced: (part) => this.session.transcript.surfaced(part),
     });
     this.match = new Match(this, () => this.#showOlder());
@@ -95,6 +104,8 @@ export class App {
       deleted: (gone) => {
         this.unsent.discard(keyOf(gone));
         if (keyOf(gone) === this.#begun) this.#begun = "";
+        if (keyOf(gone) === this.#key) this.composer.contents = {};
+        this.drafts.remove(keyOf(gone));
         if (keyOf(gone) === this.#key) this.#navigate(null);
       },
       changed: () => this.#renderSoon(),
@@ -102,13 +113,14 @@ export class App {
     this.listWatch = new ListWatch(this.config, () => {
       this.sidebar.search.reload();
       return this.sidebar.refresh();
-    });
+    }, () => this.signIn.check(false));
     ui.refs.picker?.addEventListener("change", () => this.composer.tray.retarget());
     ui.refs.picker?.addEventListener("change", () => this.#renderHeader());
     if (ui.refs.suggestions) this.suggestions = new Suggestions(ui, this.composer);
     if (ui.refs.openReminders) {
       this.reminders = new Reminders(ui, this.api, this.config, !scope.everywhere);
     }
+    ui.refs.picker?.addEventListener("change", () => this.#saveDraft());
     if (ui.refs.openMemories) {
       const memories = new Memories(ui, this.api);
       ui.refs.openMemories.onclick = () => memories.open(this.#targetAgent);
@@ -132,7 +144,10 @@ export class App {
     if (ui.refs.minimise) {
       this.bubble = new Bubble(root.closest(".agents-bubble"), ui.refs.minimise, () => this.#shown());
     }
-    this.conversation = this.config.conversation; // it keeps what was typed before this ran
+    this.conversation = this.config.conversation;
+    const early = this.composer.text; // typed before this ran
+    this.#showDraft();
+    this.composer.text = [this.composer.text, early].filter(Boolean).join("\n\n");
     this.#open(this.conversation);
     this.sidebar.refresh().catch((error) => ui.notify(error.message));
     // If this fails, sending asks again and says why.
@@ -195,11 +210,11 @@ export class App {
   }
 
   #open(conversation) {
-    this.#typed.set(this.#key, this.composer.contents);
+    this.drafts.hold(this.#key, this.composer.contents);
     this.session?.close();
     this.conversation = conversation;
     this.session = conversation && this.config.user ? this.#connect() : null;
-    this.composer.contents = this.#typed.get(this.#key) ?? {};
+    this.#showDraft();
     this.ui.notify("");
     this.unsent.attend(this.#key);
     showAuthorisations(this.ui, {});
@@ -211,6 +226,45 @@ export class App {
     this.#tellHost("state", undefined);
   }
 
+  #showDraft() {
+    const draft = this.#stranger ? {} : this.drafts.get(this.#key);
+    // The files of a new chat belong to the agent and the name that they were uploaded to.
+    if (!this.conversation && draft.target) {
+      for (const choice of this.ui.refs.picker?.querySelectorAll("input") ?? []) {
+        if (choice.value === draft.target.agent) choice.checked = true;
+      }
+      if (draft.chips.length) this.#nextName = draft.target.name;
+    }
+    this.composer.contents = draft;
+  }
+
+  /** A message that was given back becomes part of the draft when the user changes it. */
+  #saveDraft() {
+    if (this.#stranger || this.unsent.holdsSecret) return;
+    if (this.drafts.save(this.#key, this.composer.contents, this.#target)) this.unsent.release();
+  }
+
+  /** Whether another user has signed in since the page was loaded. */
+  get #stranger() {
+    return this.signIn?.problem === "someoneElse";
+  }
+
+  #signInChanged() {
+    if (this.#stranger) {
+      this.drafts.hold(this.#key, this.composer.contents);
+      this.composer.contents = {};
+    }
+    this.ui.notify("");
+    this.#renderSoon();
+  }
+
+  #signedInAgain() {
+    if (this.composer.empty) this.#showDraft();
+    if (this.session?.closed) this.session = this.#connect();
+    this.unsent.reconnect();
+    this.sidebar.refresh().catch(() => {});
+  }
+
   #connect() {
     const { ui } = this;
     return this.#sessionOf(this.conversation, this.#tools, {
@@ -219,7 +273,10 @@ export class App {
       stateRefused: (reason) => this.#tellHost("stateerror", reason),
       serversChanged: (servers) => showAuthorisations(ui, servers),
       decisionRefused() {}, // its card says why
-      refused: (reason) => ui.notify(ui.text("reload", { reason: reason || ui.text("closed") })),
+      refused: (reason, signedOut) => {
+        if (signedOut && this.signIn) this.signIn.ended(this.session.transcript.loaded);
+        else ui.notify(ui.text("reload", { reason: reason || ui.text("closed") }));
+      },
     });
   }
 
@@ -257,7 +314,7 @@ export class App {
 
   #send({ text, files }, steering) {
     const [size, limit] = [[...text].length, this.config.maxMessageChars];
-    if (this.session?.closed) return false;
+    if (this.session?.closed || this.signIn?.problem) return false;
     if (size > limit) {
       this.ui.notify(this.ui.text("tooLong", { size, limit }));
       return false;
@@ -266,6 +323,7 @@ export class App {
       this.#begin();
       return false;
     }
+    this.drafts.remove(this.#key);
     if (!this.session) {
       this.composer.contents = {};
       this.#navigate(this.#target);
@@ -293,7 +351,7 @@ export class App {
   #decide(toolCallId, ...decision) {
     const { session, ui } = this;
     if (session.decide(toolCallId, ...decision)) ui.announce(ui.text("approval:sending"));
-    else ui.notify(ui.text("reload", { reason: ui.text("closed") }));
+    else if (!this.signIn?.problem) ui.notify(ui.text("reload", { reason: ui.text("closed") }));
     this.#render();
   }
 
@@ -362,7 +420,7 @@ export class App {
     this.unsent.show(this.#waiting, (conversation) => this.sidebar.find(conversation)?.title);
     const activity = rows.find((row) => row.activity)?.activity ?? "";
     this.composer.activity = activity;
-    const closed = Boolean(this.session?.closed);
+    const closed = Boolean(this.session?.closed || this.signIn?.problem);
     refs.input.disabled = closed || !this.config.agents.length;
     if (closed) refs.send.disabled = true;
     if (refs.attach) refs.attach.disabled = closed;
@@ -381,7 +439,7 @@ export class App {
   #attendToList(hasMessages) {
     const { session, conversation, ui } = this;
     const live = Boolean(session && !session.closed);
-    this.listWatch.listening = !live && !("embedded" in ui.root.dataset) && !this.config.invitation;
+    this.listWatch.listening = !live && !this.signIn?.problem && !("embedded" in ui.root.dataset) && !this.config.invitation;
     const loaded = live && !session.offline && session.transcript.loaded;
     const inView = !document.hidden && ui.refs.scroller.offsetParent;
     if (loaded && inView && this.sidebar.markSeen(conversation)) session.socket.send({ type: "agents_seen" });
@@ -417,7 +475,7 @@ export class App {
     this.suggestions?.show(ui.refs.welcome.hidden ? undefined : this.#targetAgent);
     this.reminders?.offer(this.#targetAgent);
     if (ui.refs.openMemories) ui.refs.openMemories.hidden = !this.#targetAgent?.remembers;
-    if (ui.refs.demo) ui.refs.demo.hidden = this.config.ownModels.includes(agent?.slug);
+    if (ui.refs.demo) ui.refs.demo.hidden = this.config.ownModels.includes(this.#targetAgent?.slug);
     const tabTitle = title ? `${title} · ${this.siteTitle}` : this.siteTitle;
     if (this.ownsPage && document.title !== tabTitle) document.title = tabTitle;
   }

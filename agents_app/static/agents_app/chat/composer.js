@@ -8,23 +8,26 @@ export class Composer {
 
   /**
    * `send({text, files}, steering)` returns whether it took them. `target()` is the tray's.
-   * `emptied()` hears that the user has erased everything.
+   * `emptied()` hears that the user has erased everything, and `edited()` of any change of theirs.
    */
-  constructor(ui, api, limits, { send, stop, target, emptied }) {
+  constructor(ui, api, limits, { send, stop, target, emptied, edited }) {
     const refs = (this.refs = ui.refs);
     const { composer, input } = refs;
-    const edited = () => this.#empty && emptied();
-    this.tray = new Tray(ui, api, limits, { target, changed: () => this.#offer(), removed: edited });
+    const changed = () => {
+      if (this.empty) emptied();
+      edited();
+    };
+    this.tray = new Tray(ui, api, limits, { target, changed: () => this.#offer(), removed: changed, progressed: edited });
     composer.addEventListener("submit", (event) => {
       event.preventDefault();
       const { text, tray } = this;
       const steering = event.submitter?.value || "queue";
       if (tray.obstacle) ui.notify(tray.obstacle);
-      else if (!this.#empty && send({ text, files: tray.parts }, steering)) this.contents = {};
+      else if (!this.empty && send({ text, files: tray.parts }, steering)) this.contents = {};
       input.focus();
     });
     input.addEventListener("input", () => this.#fit());
-    input.addEventListener("input", edited);
+    input.addEventListener("input", changed);
     input.addEventListener("keydown", (event) => {
       // A phone has no Shift+Enter, and Safari marks an input method's Enter only by this code.
       const composing = event.isComposing || event.keyCode === 229;
@@ -72,7 +75,7 @@ export class Composer {
     if (!isTouch()) this.refs.input.focus(); // on a phone, the keyboard would cover the answer
   }
 
-  get #empty() {
+  get empty() {
     return !this.text.trim() && !this.tray.chips.length;
   }
 
@@ -80,12 +83,12 @@ export class Composer {
     const { send, stop, steering, movingOn } = this.refs;
     // A turn that waits for a person cannot be steered: any message ends it.
     const waiting = this.#activity === "waiting";
-    const hide = !this.#activity || waiting || this.#empty;
+    const hide = !this.#activity || waiting || this.empty;
     if (hide && steering.contains(document.activeElement)) this.focus();
-    send.disabled = this.#empty;
+    send.disabled = this.empty;
     stop.hidden = !this.#activity;
     steering.hidden = hide;
-    movingOn.hidden = !waiting || this.#empty;
+    movingOn.hidden = !waiting || this.empty;
   }
 
   #fit() {

@@ -11,8 +11,8 @@ export class ListWatch {
   #timer = 0;
   #stale = false;
 
-  constructor(config, refresh) {
-    Object.assign(this, { config, refresh });
+  constructor(config, refresh, refused) {
+    Object.assign(this, { config, refresh, refused });
     document.addEventListener("visibilitychange", () => this.#stale && this.changed());
   }
 
@@ -38,6 +38,6 @@ export class ListWatch {
     url.protocol = url.protocol.replace("http", "ws");
     url.search = new URLSearchParams({ view: "page", user: this.config.user });
     const received = ({ type }) => type === "agents_list_changed" && this.changed();
-    return new Socket(url, { received, opened() {}, lost() {}, refused() {} });
+    return new Socket(url, { received, opened() {}, lost() {}, refused: this.refused });
   }
 }

@@ -5,6 +5,7 @@ import { handOverView, isByPerson, personView } from "./hand-over.js";
 import { messageActions, plainActions } from "./message-actions.js";
 import { textOf } from "./partial-answer.js";
 import { partList } from "./parts.js";
+import { waitView } from "./waits.js";
 
 /** Shows a transcript's rows. An answer keeps its elements when it goes from live to stored. */
 export class MessageList {
@@ -106,12 +107,13 @@ function answerView(ui, actions) {
   const parts = partList(ui, actions, view.parts);
   const feedback = feedbackView(ui, actions, view);
   const bar = messageActions(ui, actions, view.actions);
+  const waiting = waitView(ui, view, actions.retriesSilence);
   let shown;
   let shownRevision;
   view.retry.onclick = view.regenerate.onclick = () => actions.regenerate();
   view.copy.onclick = () => ui.copy(textOf(shown), view.copy);
 
-  function update({ message, live = false, activity, cause, repeatable, failure, restored }, revision) {
+  function update({ message, live = false, activity, wait, repeatable, failure, restored }, revision) {
     if (message !== shown || revision !== shownRevision) parts.update(message.parts);
     [shown, shownRevision] = [message, revision];
     const failed = message.metadata?.outcome === "error";
@@ -120,7 +122,7 @@ function answerView(ui, actions) {
     view.working.hidden = activity !== "answering";
     view.compacting.hidden = activity !== "compacting";
     view.recovering.hidden = activity !== "recovering";
-    setText(view.cause, cause ?? "");
+    waiting.update(wait);
     let error = failed ? message.metadata.error || ui.text("failed") : "";
     if (failure) error = restored && !failed ? ui.text("notReplaced", { failure }) : failure;
     view.failure.hidden = !error;

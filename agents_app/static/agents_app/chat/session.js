@@ -17,7 +17,7 @@ export class Session {
 
   /**
    * The listener has changed(), synced(), listChanged(), ended(frame, answer), returned(), problem(text),
-   * decisionRefused(reason), refused(reason), stateChanged(), stateRefused(reason) and
+   * decisionRefused(reason), refused(reason, signedOut), stateChanged(), stateRefused(reason) and
    * serversChanged(servers). `tools` are the host page's, and `contexts()` gives the fields that
    * carry its context.
    */
@@ -225,6 +225,9 @@ export class Session {
       case "cf_agent_chat_recovering":
         if (turn) Object.assign(turn, { recovering: frame.recovering, cause: frame.detail });
         break;
+      case "agents_status":
+        transcript.applyStatus(frame);
+        break;
       case "cf_agent_stream_resuming":
         // Connecting and probing each bring an offer, and one replay serves both.
         if (this.#acknowledged.has(frame.id)) break;
@@ -256,7 +259,7 @@ export class Session {
       else this.deliveries.drop(entry);
     }
     for (const turn of this.transcript.turns) turn.ended = true;
-    this.listener.refused(reason);
+    this.listener.refused(reason, code === SIGNED_OUT);
     this.listener.changed();
   }
 

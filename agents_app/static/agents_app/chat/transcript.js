@@ -3,6 +3,7 @@ import { Children } from "./children.js";
 import { isByPerson } from "./hand-over.js";
 import { PartialAnswer, isSettled, textOf, withCall } from "./partial-answer.js";
 import { parseExactly } from "./json.js";
+import { waitOf } from "./waits.js";
 
 /**
  * One conversation's state, with no DOM and no network.
@@ -164,6 +165,7 @@ export class Transcript {
     const turn = this.turn(frame.id);
     if (!turn) return;
     turn.unconfirmed = false;
+    turn.heardAt = Date.now();
     turn.streams ??= new Map();
     if (frame.seq === 0) turn.streams.set(frame.id, new PartialAnswer(frame.offset));
     const answer = turn.streams.get(frame.id);
@@ -180,6 +182,11 @@ export class Transcript {
     turn.failed = Boolean(frame.error);
     const waits = this.partsOf(turn).some((part) => part.toolCallId && !isSettled(part));
     turn.ended = frame.done && !(waits && frame.outcome === "completed");
+  }
+
+  applyStatus({ id, status, held, retryIn }) {
+    const heardAt = Date.now();
+    Object.assign(this.turn(id) ?? {}, { status, held, heardAt, retryAt: retryIn && heardAt + retryIn * 1000 });
   }
 
   applyUpdate({ id, parts }) {
@@ -230,7 +237,8 @@ export class Transcript {
         const message = this.answerOf(turn);
         rows = rows.filter((row) => row.key !== key);
         const activity = activityOf(turn, message);
-        rows.splice(index + 1, 0, { key, message, live: true, activity, cause: turn.cause });
+        if (!turn.unconfirmed) turn.heardAt ??= Date.now(); // it has come to the head of the line
+        rows.splice(index + 1, 0, { key, message, live: true, activity, wait: waitOf(turn, message, activity) });
       } else if (index >= 0 && !turn.ended) {
         Object.assign(rows[index], { queued: turn, waiting: `steering:${turn.steering}` });
       }

@@ -10,7 +10,7 @@ export class Tray {
   #chips = [];
   #spared = new Set();
 
-  /** The listener has target(), the conversation to upload to, changed() and removed(). */
+  /** The listener has target(), the conversation to upload to, changed(), removed() and perhaps progressed(). */
   constructor(ui, api, limits, listener, refs = ui.refs) {
     Object.assign(this, { ui, api, limits, listener, refs });
     const { attach, fileInput, input, main } = refs;
@@ -78,6 +78,11 @@ export class Tray {
       this.#discard(chip);
       this.#upload(chip);
     }
+    // After a reload the browser no longer has the file.
+    for (const chip of this.#chips.filter(({ file, part }) => part && !file)) {
+      this.#discard(chip);
+      this.#settle(chip, { part: undefined, view: undefined, error: this.ui.text("attachAgain") });
+    }
   }
 
   #add(files) {
@@ -97,6 +102,7 @@ export class Tray {
     const upload = this.api.attach(this.listener.target(), chip.file);
     Object.assign(chip, { upload, part: undefined, error: "", view: undefined });
     this.#render();
+    this.listener.progressed?.();
     const outcome = await upload.then(
       ({ id, url, media_type: mediaType, filename, size, unread }) => ({
         part: { type: "file", url, mediaType, filename, providerMetadata: { agents: { id, size, unread } } },
@@ -113,6 +119,7 @@ export class Tray {
     this.ui.announce([said, ...unreadOf(chip.part)].join(" "));
     if (!this.obstacle) this.ui.retract("stillUploading");
     this.#render();
+    if (this.#chips.includes(chip)) this.listener.progressed?.();
   }
 
   #remove(chip) {

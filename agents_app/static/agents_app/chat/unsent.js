@@ -27,6 +27,17 @@ export class Unsent {
     return [...this.#couriers.values()].some((session) => session.stalled);
   }
 
+  /** Whether the composer has been given something that must not be stored. */
+  get holdsSecret() {
+    return [...this.#restored].some(([id, key]) => key === this.#key && this.outbox.get(id)?.secret);
+  }
+
+  /** The user has signed in again, so what was turned away may be tried once more. */
+  reconnect() {
+    for (const [key, session] of this.#couriers) if (session.closed) this.#dismiss(key);
+    this.attend(this.#key);
+  }
+
   /** `key` is that of the conversation that is open. */
   attend(key) {
     this.#key = key;
@@ -50,7 +61,7 @@ export class Unsent {
     }
   }
 
-  /** The user has sent, or erased, what was put in the composer. */
+  /** The user has sent, erased or changed what was put in the composer. */
   release() {
     for (const [id, key] of this.#restored) {
       if (key !== this.#key) continue;
