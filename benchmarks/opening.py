@@ -98,7 +98,7 @@ def completed(run: dict[str, Any]) -> dict[str, Any]:
 def compare(label: str, page: Page, url: str, pair: list[Conversation], repeats: int) -> float:
     """They take turns, so that a busy moment slows both. The first round only warms up."""
     rounds = [[each.open(page, url) for each in pair] for _ in range(repeats + 1)][1:]
-    short, long = (statistics.median(times) for times in zip(*rounds, strict=True))
+    short, long = (float(statistics.median(times)) for times in zip(*rounds, strict=True))
     print(f"{label:<38}{short:>11.0f} ms{long:>13.0f} ms{long / short:>8.2f}", flush=True)
     return long / short
 
