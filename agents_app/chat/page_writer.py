@@ -136,6 +136,9 @@ class PageWriter(SocketWriter):
         if event["kind"] == "chunk":
             await self._send_chunk(frame, run_id, event["body"])
             return
+        if event["kind"] == "decided":
+            await super().send_frame(frame)
+            return
         await self._paint(run_id, last=not event.get("childStillRunning"))
         if event["kind"] == "finished" and run_id not in self._streams:
             # Its log has expired, so this is all there is of its answer.

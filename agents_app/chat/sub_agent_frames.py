@@ -13,8 +13,9 @@ PREVIEW_CHARS = 200
 
 
 class ChildFrames:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, *, tells_decisions: bool = False) -> None:
         self.run = run
+        self._tells_decisions = tells_decisions  # other clients know no such event
         self._input = TurnInput.of(run)
         self.position = 0
         self.ended = False
@@ -36,6 +37,9 @@ class ChildFrames:
         self._answer.extend([entry])
         if "mark" not in entry:
             return [] if stale else [self._event("chunk", body=to_json(entry))]
+        if entry["mark"] == "answer" and "decision" in entry and self._tells_decisions:
+            answer = {key: entry[key] for key in ("toolCallId", "decision")}
+            return [self._event("decided", chunk={"type": "tool-approval-response", **answer})]
         if entry["mark"] == "given_up":
             failure = {
                 key: entry["failure"][key] for key in ("error", "reason", "childStillRunning")

@@ -295,7 +295,8 @@ class Viewer:
 
         child = self._children.get(run.id)
         if child is None:
-            child = self._children[run.id] = ChildFrames(run)
+            child = ChildFrames(run, tells_decisions=self._writer.is_page)
+            self._children[run.id] = child
             await send([child.started()])
         async for page in queries.pages(run, child.position, entries):
             for entry in page:

@@ -25,12 +25,12 @@ def test_an_approved_turn_goes_on_in_the_same_bubble(chat, script, tmp_path):
     expect(chat.button("Approve")).to_be_visible()
     other = chat.second_tab()
     expect(other.button("Approve")).to_have_accessible_description(
-        '{ "order": "A-1042", "cents": 4900 }'
+        "Order A-1042 Cents 4900"
     )
     chat.photograph(tmp_path / "page")
 
     chat.button("Approve").press("Enter")
-    expect(chat.page.locator(".ac-tool summary")).to_be_focused()
+    expect(chat.page.locator(".ac-tool > details > summary")).to_be_focused()
     expect(other.answers).to_have_text([first, HALF])
     other.page.reload()
     for tab in (chat, other):
@@ -53,7 +53,7 @@ def test_a_denial_keeps_its_reason_and_a_second_request_can_follow(chat, script)
         expect(states(chat)).to_have_text(["Denied", "Needs approval"])
         expect(chat.page.locator(".ac-approval").first).to_contain_text("Denied. Too much")
         expect(chat.button("Approve")).to_have_accessible_description(
-            r'{ "order": "A\u202e1", "cents": 12345678901234567891 }'
+            r"Order A\u202e1 Cents 12345678901234567891"
         )
         chat.page.reload()
     chat.button("Approve").click()
@@ -192,13 +192,13 @@ def test_a_silent_child_is_interrupted_and_a_stopped_one_says_so(chat, script):
     expect(states(chat)).to_have_text(["Finished", "Stopped"])
 
 
-def test_a_background_child_asks_on_its_own_card_and_reports_quietly(chat, script, tmp_path):
+def test_a_background_child_asks_at_the_end_and_reports_quietly(chat, script, tmp_path):
     script.on("Later", Reply(calls=[Call("scout_later", task="Errand")]), "Started")
     script.on("Errand", Reply(calls=[REFUND]), "Errand run")
     chat.say("Later")
     chat.expect_finished("Started")
     chat.page.reload()
-    chat.page.locator(".ac-child").get_by_role("button", name="Approve").click()
+    chat.button("Approve").click()
     expect(chat.page.locator(".ac-report summary")).to_contain_text("“scout” has ended")
     expect(states(chat)).to_have_text(["Finished", "Done"])
     expect(chat.answers).to_contain_text(["Errand run", "Started", "Re: The background task"])

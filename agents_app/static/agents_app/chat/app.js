@@ -1,12 +1,13 @@
 import { Api, VisitorApi } from "./api.js";
 import { locate } from "./attachments.js";
+import { BackgroundRequests } from "./background-requests.js";
 import { Bubble } from "./bubble.js";
 import { Composer } from "./composer.js";
 import { CANCEL, DECISION } from "./deliveries.js";
 import { newId, setText } from "./dom.js";
 import { Edits } from "./edits.js";
 import { Drafts } from "./drafts.js";
-import { nameOf, textOf } from "./partial-answer.js";
+import { textOf } from "./partial-answer.js";
 import { Host } from "./host.js";
 import { ListWatch } from "./list-watch.js";
 import { Match } from "./match.js";
@@ -20,6 +21,7 @@ import { Session } from "./session.js";
 import { ask, keyOf, Sidebar } from "./sidebar.js";
 import { Suggestions } from "./suggestions.js";
 import { SignIn } from "./sign-in.js";
+import { titleOf } from "./tool-card.js";
 import { isRepeat } from "./transcript.js";
 import { Ui } from "./ui.js";
 import { Unsent } from "./unsent.js";
@@ -93,8 +95,9 @@ export class App {
       contentUrl: (id) => `${this.api.url}attachments/${id}/content/`,
       summary: (id) => this.#summary(id),
       retriesSilence: () => this.#targetAgent?.retriesSilence,
-      surfaced: (part) => this.session.transcript.surfaced(part),
+      surfaced: (part) => this.session.transcript.surfaced(part) ?? this.requests.copyOf(part),
     });
+    this.requests = new BackgroundRequests(ui, this.messages.actions);
     this.match = new Match(this, () => this.#showOlder());
     this.sidebar = new Sidebar(ui, this.api, scope.urlOf, {
       navigate: (conversation) => {
@@ -411,6 +414,7 @@ export class App {
     const { refs } = this.ui;
     const transcript = this.session?.transcript;
     const rows = transcript?.rows(this.session.stalled || this.session.closed) ?? [];
+    this.requests.show(transcript);
     this.messages.show(rows, transcript?.revision);
     refs.clear.hidden = !rows.length;
     refs.welcome.hidden = rows.length > 0 || transcript?.loaded === false;
@@ -489,8 +493,9 @@ export class App {
   #announceRequests(requests) {
     const fresh = requests.filter(({ toolCallId }) => !this.#announced.has(toolCallId));
     if (!fresh.length) return;
+    this.bubble?.alert();
     for (const { toolCallId } of fresh) this.#announced.add(toolCallId);
-    this.ui.announce(this.ui.text("approval:label", { name: fresh.map(nameOf).join(", ") }));
+    this.ui.announce(this.ui.text("approval:label", { name: fresh.map(titleOf).join(", ") }));
   }
 
   #announceEnding(frame, answer) {

@@ -6,9 +6,9 @@ export function approvalView(ui, actions, card) {
   const view = ui.piece("approval");
   let toolCallId;
   let question; // what a remote server asks, as {key, form}
-  card.input.id = `ac-${newId()}`;
+  card.inputFields.id = `ac-${newId()}`;
   for (const button of [view.approve, view.deny]) {
-    button.setAttribute("aria-describedby", card.input.id);
+    button.setAttribute("aria-describedby", card.inputFields.id);
     button.onclick = () => actions.decide(toolCallId, button === view.approve, view.reason.value);
   }
 

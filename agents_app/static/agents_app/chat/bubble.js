@@ -40,7 +40,11 @@ export class Bubble {
   /** Given the id of the latest answer, says so if it has come while the chat was closed. */
   notice(id = "") {
     const isNew = id && this.#seen !== undefined && id !== this.#seen;
-    if (isNew && !this.window.open) this.unread.textContent = this.unread.dataset.text;
+    if (isNew) this.alert();
     this.#seen = id;
+  }
+
+  alert() {
+    if (!this.window.open) this.unread.textContent = this.unread.dataset.text;
   }
 }
