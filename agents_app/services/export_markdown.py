@@ -58,7 +58,7 @@ class Page:
             verdict = _("Rated good.") if rating["score"] > 0 else _("Rated bad.")
             yield f"{note(verdict)} {literal(rating['comment'])}".rstrip()
         if calls := details.get("elsewhere"):
-            yield note(_("Done in another version"))
+            yield note(_("Done in another version, and not undone"))
             yield from map(self._part, calls)
         if message.unanswered:
             yield f"## {literal(self.agent)}"

@@ -117,3 +117,9 @@ REGISTER = f"""() => {{
 
 def states(chat):
     return chat.page.locator(".ac-tool .ac-pill")
+
+
+def parcel(**more):
+    address = {"street": "Storgata 1", "postCode": "0155"}
+    items = [{"sku": "TENT-2", "quantity": 1}, {"sku": "PEG", "quantity": 12}]
+    return Call("ship_parcel", address=address, items=items, express=True, note="", **more)

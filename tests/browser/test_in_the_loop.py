@@ -24,9 +24,7 @@ def test_an_approved_turn_goes_on_in_the_same_bubble(chat, script, tmp_path):
     chat.say(question)
     expect(chat.button("Approve")).to_be_visible()
     other = chat.second_tab()
-    expect(other.button("Approve")).to_have_accessible_description(
-        "Order A-1042 Cents 4900"
-    )
+    expect(other.button("Approve")).to_have_accessible_description("Order A-1042 Cents 4900")
     chat.photograph(tmp_path / "page")
 
     chat.button("Approve").press("Enter")

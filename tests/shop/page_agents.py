@@ -51,9 +51,17 @@ def find_article() -> ToolResult:
     return ToolResult("Five days.", citations=cited)
 
 
+@tool(needs_approval=True)
+def ship_parcel(address: dict, items: list, express: bool, note: str, until: str = "") -> dict:
+    """Send a parcel, once a file exists if one is named."""
+    if until:
+        wait_for(until)
+    return {"trackingID": "NO-17", "scans": list(range(60))}
+
+
 class Scout(Agent):
     slug = "scout"
-    tools = [refund_order, AgentTool("scout")]
+    tools = [refund_order, ship_parcel, AgentTool("scout")]
 
 
 class Desk(Agent):
@@ -62,6 +70,7 @@ class Desk(Agent):
     tools = [
         refund_order,
         close_account,
+        ship_parcel,
         draw_chart,
         find_article,
         count_boxes,

@@ -39,7 +39,7 @@ def test_an_export_has_every_visible_message(api, owner, settings):
     assert document["attachments"] == [{"filename": "a]b.pdf", "url": url}]
 
     markdown = api.get(path, {"as": "markdown"}).getvalue().decode()
-    for piece in (f"[a\\]b.pdf](<{url}>)", "Café?", "Yes.", "**look**", '"cart": 2'):
+    for piece in (f"[a\\]b.pdf](<{url}>)", "Café?", "Yes.", "**Look**: Done", '"cart": 2'):
         assert piece in markdown
     assert "opaque" not in body + markdown and "Withdrawn" not in body + markdown
     assert refusal(api.get(path, {"as": "pdf"})) == (400, "invalid", "as")
