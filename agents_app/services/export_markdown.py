@@ -45,7 +45,8 @@ class Page:
 
     def _message(self, message: Message) -> Iterator[str]:
         details = self.details.get(message.position, {})
-        yield f"## {literal(self._speaker(message))}, {message.created_at.isoformat(' ', 'seconds')}"
+        when = message.created_at.isoformat(" ", "seconds")
+        yield f"## {literal(self._speaker(message))}, {when}"
         if versions := details.get("versions"):
             numbers = {"number": versions["index"] + 1, "count": versions["count"]}
             yield note(_("Version %(number)s of %(count)s") % numbers)

@@ -62,7 +62,7 @@ def test_a_background_request_follows_the_conversation(chat, script, tmp_path):
     for tab in (chat, other):
         expect(tab.button("Approve")).to_be_in_viewport()
         expect(tab.page.locator(".ac-requests")).to_contain_text("Asked by the sub-agent “scout”.")
-        expect(tab.page.locator(".ac-child")).to_contain_text("Waiting for the decision below.")
+        expect(tab.page.locator(".ac-child:visible")).to_contain_text("Waiting for the decision below.")
     chat.photograph(tmp_path / "page")
 
     chat.button("Approve").press("Enter")
@@ -76,4 +76,4 @@ def test_a_background_request_follows_the_conversation(chat, script, tmp_path):
     other.button("Deny").click()
     for tab in (chat, other):
         expect(states(tab)).to_have_text(["Finished", "Done", "Denied"])
-        expect(tab.page.locator(".ac-child")).to_contain_text("Denied. Too much")
+        expect(tab.page.locator(".ac-child:visible")).to_contain_text("Denied. Too much")
