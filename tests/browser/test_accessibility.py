@@ -82,3 +82,24 @@ def test_a_conversation(chat, script, site, check, tmp_path, place):
     check("busy")
     (tmp_path / "go").touch()
     chat.button("Stop").click()
+
+
+def test_editing_the_list_and_the_dialogs(chat, check):
+    page = chat.page
+    chat.say("Birds")
+    chat.expect_finished("Re: Birds")
+    chat.button("Regenerate").click()
+    expect(chat.button("Previous version")).to_be_visible()
+    chat.button("Edit message").click()
+    page.get_by_role("searchbox").fill("birds")
+    expect(page.get_by_text("Matches shown: 1")).to_be_visible()
+    check("editing")
+    page.get_by_role("searchbox").press("Escape")
+    for dialog in ("Rename", "Export", "Delete"):
+        page.locator(".ac-history li").last.hover()
+        page.get_by_role("button", name=f"{dialog} “").click()
+        check(dialog)
+        page.keyboard.press("Escape")
+    page.set_viewport_size({"width": 390, "height": 800})
+    chat.button("Show conversations").click()
+    assert violations(page, views=[("light", 390), ("dark", 390)]) == []
