@@ -96,7 +96,7 @@ def test_editing_the_list_and_the_dialogs(chat, check):
     check("editing")
     page.get_by_role("searchbox").press("Escape")
     for dialog in ("Rename", "Export", "Delete"):
-        page.locator(".ac-history li").last.hover()
+        page.locator(".ac-history a").hover()
         page.get_by_role("button", name=f"{dialog} “").click()
         check(dialog)
         page.keyboard.press("Escape")

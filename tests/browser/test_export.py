@@ -11,7 +11,7 @@ from .support import REFUND, states
 
 
 def exported(chat, kind="Markdown"):
-    chat.page.locator(".ac-history li").first.hover()
+    chat.page.locator(".ac-history a").hover()
     chat.page.get_by_role("button", name="Export “").click()
     with chat.page.expect_download() as download:
         chat.page.get_by_role("link", name=kind).click()
