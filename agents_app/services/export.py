@@ -7,6 +7,7 @@ from urllib.parse import urljoin
 from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
+from agents_app.agents.registry import describe
 from agents_app.cleaning import to_json
 from agents_app.conf import conf
 from agents_app.markdown.portable import literal
@@ -66,9 +67,10 @@ def memories_as_json(memories: QuerySet[Memory]) -> Iterator[str]:
 
 
 def as_markdown(conversation: Conversation, site_url: str) -> Iterator[str]:
+    agent = str(describe(conversation.agent).name)
     yield f"# {literal(str(conversation))}\n\n"
     for page in _pages(conversation):
-        yield str(Page(page, str(conversation.agent), site_url))
+        yield str(Page(page, agent, site_url))
     if Run.objects.unfinished().in_line(conversation).exists():
         yield note(_("The last answer was not finished when this was exported.")) + "\n\n"
     if current := store.current(conversation):
