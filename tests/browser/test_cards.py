@@ -62,7 +62,9 @@ def test_a_background_request_follows_the_conversation(chat, script, tmp_path):
     for tab in (chat, other):
         expect(tab.button("Approve")).to_be_in_viewport()
         expect(tab.page.locator(".ac-requests")).to_contain_text("Asked by the sub-agent “scout”.")
-        expect(tab.page.locator(".ac-child:visible")).to_contain_text("Waiting for the decision below.")
+        expect(tab.page.locator(".ac-child:visible")).to_contain_text(
+            "Waiting for the decision below."
+        )
     chat.photograph(tmp_path / "page")
 
     chat.button("Approve").press("Enter")
