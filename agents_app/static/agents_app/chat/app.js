@@ -424,6 +424,7 @@ export class App {
     this.unsent.show(this.#waiting, (conversation) => this.sidebar.find(conversation)?.title);
     const activity = rows.find((row) => row.activity)?.activity ?? "";
     this.composer.activity = activity;
+    if (this.signIn?.problem) this.ui.retract("signedOut", "someoneElse"); // its own banner says so
     const closed = Boolean(this.session?.closed || this.signIn?.problem);
     refs.input.disabled = closed || !this.config.agents.length;
     if (closed) refs.send.disabled = true;
