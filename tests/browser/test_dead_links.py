@@ -266,7 +266,7 @@ def test_without_storage_a_message_lasts_as_long_as_its_tab(chat, network):
     expect(not_sent(chat)).to_be_visible()
     network.up = network.down = True
     chat.page.get_by_role("link", name="New chat").click()
-    chat.page.get_by_role("link", name="Hello", exact=True).click()
+    chat.page.get_by_role("navigation").get_by_role("link", name="Hello").click()
     chat.expect_finished("Re: Hello")
 
 
