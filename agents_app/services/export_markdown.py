@@ -74,7 +74,7 @@ class Page:
         if metadata.get("source") == "schedule":
             return _("A scheduled message was sent")
         if metadata.get("source") == "agent-tool":
-            return _("The background task of “%s” has ended") % metadata.get("agent", "")
+            return _("The background task of “%s” has ended") % str(metadata.get("agent", ""))
         return _("You")
 
     def _part(self, part: Part, *, is_typed: bool = False) -> str:
