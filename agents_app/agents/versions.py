@@ -6,16 +6,22 @@ so two releases that run side by side each have their own, and neither undoes th
 
 from typing import Any
 
+from django.core.signals import setting_changed
 from django.db import IntegrityError, router, transaction
 from django.db.models import Max, Q, QuerySet
+from django.dispatch import receiver
 
 from agents_app import clock
 from agents_app.models import AgentRecord, AgentVersion
+from agents_app.tools.function import registered_tools
 
 from . import configuration, restoring
+from .base import Agent, declared_agents
 
 # The runs that count in a version's figures: turns, apart from those of private chats.
 COUNTED = Q(kind="turn", conversation__preview=False)
+
+_digests: dict[str, tuple[Any, str]] = {}  # by slug, each with what it was made from
 
 
 def of_agent(record: AgentRecord) -> QuerySet[AgentVersion]:
@@ -25,7 +31,20 @@ def of_agent(record: AgentRecord) -> QuerySet[AgentVersion]:
 
 
 def digest_of(record: AgentRecord) -> str:
-    return configuration.digest(configuration.of(record))
+    """Every turn asks, so it is worked out again only if the row or the code differs."""
+    row = [getattr(record, field.attname) for field in record._meta.concrete_fields]
+    classes = [dict(vars(base)) for base in declared_agents.get(record.slug, Agent).__mro__[:-1]]
+    inputs = repr(row), classes, [registered_tools.get(path) for path in record.tools]
+    known, digest = _digests.get(record.slug, (None, ""))
+    if known != inputs:
+        digest = configuration.digest(configuration.of(record))
+        _digests[record.slug] = inputs, digest
+    return digest
+
+
+@receiver(setting_changed)
+def _forget_digests(**kwargs: Any) -> None:
+    _digests.clear()
 
 
 def current(record: AgentRecord) -> AgentVersion:

@@ -2,20 +2,22 @@
 # ruff: noqa: S608 (only names from the models are formatted into the text, never values)
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
+from itertools import islice, product
 from typing import Any, TypeVar
 from uuid import UUID
 
-from django.contrib.auth import get_user_model
 from django.db import DEFAULT_DB_ALIAS, NotSupportedError, OperationalError, connections
-from django.db.models import Expression, Model
+from django.db.backends.utils import CursorWrapper
+from django.db.models import Model
 
 from agents_app.models import Run
 
 M = TypeVar("M", bound=Model)
 Params = Sequence[Any] | Mapping[str, Any]
-Write = tuple[str, list[Any]]
+
+KEPT_CURSORS = 100  # as many as psycopg keeps prepared statements
 
 # What the two databases spell differently, as (PostgreSQL, SQLite).
 DIALECT = {
@@ -23,6 +25,7 @@ DIALECT = {
     "{skip_locked}": ("SKIP LOCKED", ""),
     # As in engine.changes.locked.
     "{lock_limit}": ("set_config('idle_in_transaction_session_timeout', %(limit)s, true)", "0"),
+    "{unflushed}": ("set_config('synchronous_commit', 'off', true)", "0"),
     "{now}": ("STATEMENT_TIMESTAMP()", "STRFTIME('%%Y-%%m-%%d %%H:%%M:%%f', 'NOW')"),
     "{size}": ("OCTET_LENGTH(parts)", "LENGTH(CAST(parts AS BLOB))"),
     "{in_list}": ("= ANY(%(list)s)", "IN (SELECT value FROM json_each(%(list)s))"),
@@ -33,11 +36,18 @@ def execute(sql: str, params: Params) -> tuple[list[Any], int]:
     """The rows that the statement returns, and the number that it affects."""
     connection: Any = connections[DEFAULT_DB_ALIAS]
     try:
-        with _cursor(connection) as cursor:
-            cursor.execute(_in_dialect(sql, connection.vendor), params)
-            # psycopg's ``description`` would tell too, but is slow to build.
-            returns_rows = getattr(cursor, "rownumber", 0) is not None
-            return cursor.fetchall() if returns_rows else [], cursor.rowcount
+        sql = _in_dialect(sql, connection.vendor)
+        # Django's query log can show only the parameters that were bound in the client.
+        if connection.vendor != "postgresql" or connection.queries_logged:
+            with connection.cursor() as cursor:
+                cursor.execute(sql, params)
+                return cursor.fetchall() if cursor.description else [], cursor.rowcount
+        kept = _kept_cursor(connection, sql)
+        CursorWrapper(kept, connection).execute(sql, params)
+        # psycopg's ``description`` would tell too, but is slow to build.
+        found = [] if kept.rownumber is None else kept.fetchall()
+        kept.pgresult.clear()  # It may be a whole history.
+        return found, kept.rowcount
     except NotSupportedError as error:
         # A migration has changed the type of a column that a prepared statement returns.
         diagnosis = getattr(error.__cause__, "diag", None)
@@ -54,19 +64,24 @@ def rows(sql: str, params: Params) -> list[Any]:
     return execute(sql, params)[0]
 
 
-def _cursor(connection: Any) -> Any:
-    """On PostgreSQL it binds in the server, so ``prepare_threshold`` in ``OPTIONS`` applies."""
-    # Django's query log can show only the parameters that were bound in the client.
-    if connection.vendor != "postgresql" or connection.queries_logged:
-        return connection.cursor()
-    if connection.connection is None:
-        connection.ensure_connection()
+def _kept_cursor(connection: Any, sql: str) -> Any:
+    """One that repeats its statement need not work out how to convert each value again.
+
+    It binds in the server, so ``prepare_threshold`` in ``OPTIONS`` applies.
+    """
+    connection.close_if_health_check_failed()
+    connection.ensure_connection()
     driver = connection.connection
-    usual, driver.cursor_factory = driver.cursor_factory, connection.Database.Cursor
-    try:
-        return connection.cursor()
-    finally:
-        driver.cursor_factory = usual
+    kept = vars(driver).setdefault("agents_cursors", {})
+    if sql not in kept:
+        if len(kept) >= KEPT_CURSORS:
+            kept.clear()
+        usual, driver.cursor_factory = driver.cursor_factory, connection.Database.Cursor
+        try:
+            kept[sql] = connection.cursor().cursor
+        finally:
+            driver.cursor_factory = usual
+    return kept[sql]
 
 
 @lru_cache(1000)
@@ -104,78 +119,93 @@ def columns(model: Any, alias: str) -> str:
 
 
 @cache
-def readers(model: Any) -> list[Any]:
-    return [getattr(field, "from_db_value", None) for field in model._meta.concrete_fields]
+def _readers(model: Any) -> tuple[list[str], list[tuple[int, Any]]]:
+    """The attribute for each column, and the places of those that a field has to convert."""
+    fields = model._meta.concrete_fields
+    readers = ((place, getattr(field, "from_db_value", None)) for place, field in enumerate(fields))
+    return [field.attname for field in fields], [each for each in readers if each[1]]
 
 
-def instance(model: type[M], row: Sequence[Any]) -> M:
-    """From the start of a row of PostgreSQL's, whose driver converts all the built-in types."""
-    connection, pairs = connections[DEFAULT_DB_ALIAS], zip(readers(model), row, strict=False)
-    values = [read(value, None, connection) if read else value for read, value in pairs]
-    return model.from_db(DEFAULT_DB_ALIAS, [f.attname for f in model._meta.concrete_fields], values)
+def instance(model: type[M], row: Iterator[Any]) -> M | None:
+    """Takes its columns from a row of PostgreSQL's, whose driver converts all the built-in types.
 
-
-def select(model: type[M], rest: str, params: Params, also: str = "") -> list[M]:
-    """``rest`` follows the ``FROM``, in which the model's table is ``t``."""
-    table = connections[DEFAULT_DB_ALIAS].ops.quote_name(model._meta.db_table)
-    sql = f"SELECT {columns(model, 't')}{also} FROM {table} t {rest}"
-    if on_postgresql():
-        return [instance(model, row) for row in rows(sql, params)]
-    return list(model._base_manager.raw(_in_dialect(sql, "sqlite"), params, using=DEFAULT_DB_ALIAS))
-
-
-def insertion(row: Model, suffix: str = "") -> Write:
-    meta = row._meta
-    given = {f.name: getattr(row, f.attname) for f in meta.concrete_fields if f != meta.auto_field}
-    # An expression here is a db_default, which is left to the database.
-    values = stored(row, {k: v for k, v in given.items() if not isinstance(v, Expression)})
-    row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
-    names, slots = '", "'.join(values), ", ".join(["%s"] * len(values))
-    sql = f'INSERT INTO {meta.db_table} ("{names}") VALUES ({slots}) {suffix}'
-    return sql, [*values.values()]
-
-
-def update(model: type[Model], fields: Mapping[str, Any], rest: str, *params: Any) -> Write:
-    values = stored(model, fields)
-    assignments = ", ".join(f'"{column}" = %s' for column in values)
-    return f"UPDATE {model._meta.db_table} SET {assignments} {rest}", [*values.values(), *params]
-
-
-def write(*writes: Write) -> int:
-    """The number of rows that the last changes. They are one statement on PostgreSQL.
-
-    So none may depend on another, and on SQLite the caller needs a transaction.
+    None if they are an outer join's nulls.
     """
-    if len(writes) == 1 or not on_postgresql():
-        return [execute(*each)[1] for each in writes][-1]
-    *first, last = (sql for sql, _params in writes)
-    parts = ", ".join(f"write{number} AS ({sql})" for number, sql in enumerate(first))
-    return execute(f"WITH {parts} {last}", [p for _sql, params in writes for p in params])[1]
+    connection, (names, readers) = connections[DEFAULT_DB_ALIAS], _readers(model)
+    values = list(islice(row, len(names)))
+    if values[names.index(model._meta.pk.attname)] is None:
+        return None
+    for place, read in readers:
+        values[place] = read(values[place], None, connection)
+    return model.from_db(DEFAULT_DB_ALIAS, names, values)
 
 
-def insert(*instances: Model) -> None:
-    """Like ``bulk_create``, but an automatic key is not read back."""
-    for row in instances:
-        execute(*insertion(row))
+def select(
+    model: type[M],
+    rest: str,
+    params: Params,
+    *,
+    related: tuple[str, ...] = (),
+    also: tuple[tuple[str, str], ...] = (),
+) -> list[M]:
+    """``rest`` follows the ``FROM``, in which the model's table is ``t``.
+
+    ``related`` names foreign keys to follow, never to a replica, which may be behind.
+    ``also`` has further attributes, each with its SQL.
+    """
+    keys: list[Any] = [model._meta.get_field(name) for name in related]
+    joined = [key for key in keys if on_postgresql() and _is_plain(key.related_model)]
+    sql = _selection(model, rest, also, *joined)
+    if on_postgresql():
+        found = [_with_related(model, iter(row), joined, also) for row in rows(sql, params)]
+    else:
+        found = list(
+            model._base_manager.raw(_in_dialect(sql, "sqlite"), params, using=DEFAULT_DB_ALIAS)
+        )
+    for row, key in product(found, (key for key in keys if key not in joined)):
+        if (pk := getattr(row, key.attname)) is not None:
+            setattr(row, key.name, _get(key.related_model, pk))
+    return found
+
+
+@lru_cache(1000)
+def _selection(model: Any, rest: str, also: tuple[tuple[str, str], ...], *keys: Any) -> str:
+    quoted = connections[DEFAULT_DB_ALIAS].ops.quote_name
+    wanted, tables = [columns(model, "t")], f"{quoted(model._meta.db_table)} t"
+    for key in keys:
+        alias = quoted(key.name)
+        wanted.append(columns(key.related_model, alias))
+        tables += f" LEFT JOIN {quoted(key.related_model._meta.db_table)} {alias}"
+        tables += f' ON {alias}."{key.target_field.column}" = t."{key.column}"'
+    wanted += [f"{sql} AS {name}" for name, sql in also]
+    return f"SELECT {', '.join(wanted)} FROM {tables} {rest}"
+
+
+def _with_related(
+    model: type[M], row: Iterator[Any], keys: list[Any], also: tuple[tuple[str, str], ...]
+) -> M:
+    found = instance(model, row)
+    assert found
+    for key in keys:
+        if related := instance(key.related_model, row):
+            setattr(found, key.name, related)
+    vars(found).update(zip(dict(also), row, strict=True))
+    return found
+
+
+def _get(model: type[M], pk: Any) -> M:
+    if not _is_plain(model):
+        return model._base_manager.using(DEFAULT_DB_ALIAS).get(pk=pk)
+    ((column, value),) = stored(model, {model._meta.pk.name: pk}).items()
+    for found in select(model, f'WHERE "{column}" = %s', [value]):
+        return found
+    raise model.DoesNotExist
 
 
 @cache
 def _is_plain(model: Any) -> bool:
-    """Whether a host's model is one table of Django's own fields, which ``instance`` can read."""
+    """Whether it is one table of Django's fields or ours, which ``instance`` can read."""
     return not model._meta.parents and all(
-        type(field).__module__.startswith("django.db.") and not field.generated
+        type(field).__module__.startswith(("django.db.", "agents_app.")) and not field.generated
         for field in model._meta.concrete_fields
     )
-
-
-def load_user(row: Model, field: str) -> None:
-    """Fetch the user that this field refers to. Never from a replica, which may be behind."""
-    if (pk := getattr(row, f"{field}_id")) is None:
-        return
-    if _is_plain(users := get_user_model()):
-        ((column, value),) = stored(users, {users._meta.pk.name: pk}).items()
-        found = select(users, f'WHERE "{column}" = %s', [value])
-    else:
-        found = list(users._base_manager.using(DEFAULT_DB_ALIAS).filter(pk=pk))
-    for user in found:
-        setattr(row, field, user)

@@ -18,7 +18,7 @@ from django.db.models import Model
 from agents_app.conf import conf
 from agents_app.models import AgentRecord, ApiToken, Conversation, LogBatch, Message, Run, ToolCall
 
-from . import raw
+from . import raw, writes
 
 # The engine.
 
@@ -45,7 +45,7 @@ NEXT_IN_QUEUE = f"""queued_epoch = epoch AND id = COALESCE(
 
 def _lock_runs(where: str, **params: Any) -> list[Run]:
     params["limit"] = str(round(conf.LEASE_SECONDS * 1000))
-    return raw.select(Run, f"WHERE {where} {{lock}}", params, also=", {lock_limit} AS lock_limit")
+    return raw.select(Run, f"WHERE {where} {{lock}}", params, also=(("limited", "{lock_limit}"),))
 
 
 def lock_run(pk: UUID, epoch: int) -> list[Run]:
@@ -53,12 +53,43 @@ def lock_run(pk: UUID, epoch: int) -> list[Run]:
     return _lock_runs("id = %(id)s AND epoch = %(epoch)s", id=raw.key(pk), epoch=epoch)
 
 
-def lock_next_run(
-    family: str, first: str, after_first: str, second: str, after_second: str
-) -> list[Run]:
+class Next(NamedTuple):
     """The next share's oldest run, of the ``first`` priority or else of the ``second``."""
-    after = {"after_first": after_first, "after_second": after_second}
-    return _lock_runs(NEXT_IN_QUEUE, family=f"%{family}%", first=first, second=second, **after)
+
+    family: str  # a pattern for LIKE
+    first: str
+    after_first: str
+    second: str
+    after_second: str
+
+
+def lock_next_run(wanted: Next) -> list[Run]:
+    return _lock_runs(NEXT_IN_QUEUE, **wanted._asdict())
+
+
+# What ``transitions.claim`` does to a run that has no incident, in one trip.
+CLAIM = f"""
+    WITH next AS MATERIALIZED (
+        SELECT id, in_incident FROM agents_app_run WHERE {NEXT_IN_QUEUE} FOR NO KEY UPDATE
+    ), claimed AS (
+        UPDATE agents_app_run SET
+            status = 'running', epoch = epoch + 1, worker_id = %(worker)s,
+            queued_epoch = NULL, due_at = NULL, remind_at = NULL, waits_for = '',
+            started_at = COALESCE(started_at, %(now)s), log_length = log_length + 1
+        WHERE id = (SELECT id FROM next WHERE NOT in_incident)
+        RETURNING {raw.columns(Run, "agents_app_run")}
+    ), logged AS (
+        INSERT INTO agents_app_logbatch (run_id, "end", entries, created_at)
+        SELECT id, log_length, %(mark)s, %(now)s FROM claimed
+    )
+    SELECT claimed.* FROM next LEFT JOIN claimed ON true
+"""
+
+
+def claim_next_run(wanted: Next, worker_id: int, now: datetime, mark: str) -> list[Run | None]:
+    """For PostgreSQL. None stands for a run that has an incident, and was left as it was."""
+    params = {**wanted._asdict(), "worker": worker_id, "now": now, "mark": mark}
+    return [raw.instance(Run, iter(row)) for row in raw.rows(CLAIM, params)]
 
 
 def any_claimable(family: str) -> bool:
@@ -91,8 +122,10 @@ def epochs_held_by(worker_id: int) -> dict[UUID, int]:
 
 def save_run(pk: UUID, epoch: int, fields: Mapping[str, Any], batch: LogBatch | None) -> bool:
     """If it returns False, the run no longer has this epoch, and the caller must roll back."""
-    update = raw.update(Run, fields, "WHERE id = %s AND epoch = %s", raw.key(pk), epoch)
-    return bool(raw.write(raw.insertion(batch), update) if batch else raw.write(update))
+    if batch:
+        writes.add(writes.insertion(batch))
+    where = "WHERE id = %s AND epoch = %s"
+    return bool(writes.send(writes.update(Run, fields, where, raw.key(pk), epoch)))
 
 
 # Turns.
@@ -107,10 +140,8 @@ def agent_open_to_all(slug: str) -> AgentRecord | None:
 
 def token(digest: str) -> ApiToken | None:
     """A socket checks its token again before each write."""
-    for found in raw.select(ApiToken, "WHERE digest = %s AND revoked_at IS NULL", [digest]):
-        raw.load_user(found, "user")
-        return found
-    return None
+    where = "WHERE t.digest = %s AND t.revoked_at IS NULL"
+    return next(iter(raw.select(ApiToken, where, [digest], related=("user",))), None)
 
 
 def conversation(pk: UUID, *, lock: bool = False) -> Conversation | None:
@@ -162,11 +193,8 @@ def add_messages(
 ) -> None:
     """Store the messages, set the conversation's ``fields`` and raise its revision."""
     rest = ", revision = revision + 1 WHERE id = %s AND deleted_at IS NULL"
-    rows = [raw.insertion(message, REPLACE_ANSWER if replace else "") for message in messages]
-    # One at most joins the update, so that the statement has few forms to prepare.
-    for row in rows[:-1]:
-        raw.write(row)
-    raw.write(*rows[-1:], raw.update(Conversation, fields, rest, raw.key(conversation_id)))
+    rows = (writes.insertion(message, REPLACE_ANSWER if replace else "") for message in messages)
+    writes.add(*rows, writes.update(Conversation, fields, rest, raw.key(conversation_id)))
 
 
 # Newest first, up to the message that takes their size past a limit.
@@ -226,41 +254,32 @@ TURN_FACTS = {
         SELECT family FROM agents_app_worker WHERE NOT draining AND expires_at > {now}
     )""",
 }
-FACTS = "".join(f", EXISTS (SELECT 1 FROM {rows}) AS {name}" for name, rows in TURN_FACTS.items())
 # The position and the record of the latest earlier turn that made a model request.
-PREVIOUS_TURN = """, (
+PREVIOUS_TURN = """(
     SELECT position || ' ' || request_record FROM agents_app_run
     WHERE conversation_id = t.conversation_id AND position < t.position
         AND position > t.position - 1000 AND parent_id IS NULL AND t.parent_id IS NULL
         AND request_record <> '[]' ORDER BY position DESC LIMIT 1
 )"""
+ABOUT_A_TURN = (
+    ("previous_turn", PREVIOUS_TURN),
+    *((name, f"EXISTS (SELECT 1 FROM {rows})") for name, rows in TURN_FACTS.items()),
+)
 
 
 def turn(pk: UUID, release: str, horizon: datetime) -> Any:
-    """The run with its agent and conversation, and an attribute for each of ``TURN_FACTS``."""
+    """The run with its owner, agent and conversation, and the attributes in ``ABOUT_A_TURN``."""
     moment = connection.ops.adapt_datetimefield_value(horizon)
-    params, run = {"id": raw.key(pk), "release": release, "horizon": moment}, None
-    if raw.on_postgresql():
-        sql = f"""SELECT {raw.columns(Run, "t")}, {raw.columns(AgentRecord, "a")},
-            {raw.columns(Conversation, "c")}{PREVIOUS_TURN}{FACTS} FROM agents_app_run t
-            JOIN agents_app_agentrecord a ON a.id = t.agent_id
-            JOIN agents_app_conversation c ON c.id = t.conversation_id WHERE t.id = %(id)s"""
-        for row in (rows := raw.rows(sql, params)):
-            run, rest = raw.instance(Run, row), row[len(raw.readers(Run)) :]
-            run.agent = raw.instance(AgentRecord, rest)
-            run.conversation = raw.instance(Conversation, rest[len(raw.readers(AgentRecord)) :])
-    else:
-        run = Run.objects.select_related("agent", "conversation").get(pk=pk)
-        rows = raw.rows(
-            f"SELECT 1{PREVIOUS_TURN}{FACTS} FROM agents_app_run t WHERE id = %(id)s", params
-        )
-    if run is None or not rows:
-        raise Run.DoesNotExist
-    vars(run).update(zip(TURN_FACTS, map(bool, rows[0][-len(TURN_FACTS) :]), strict=True))
-    position, _, record = (rows[0][-len(TURN_FACTS) - 1] or "0 null").partition(" ")
-    vars(run)["previous_turn"] = int(position), json.loads(record)
-    raw.load_user(run, "owner")
-    return run
+    params = {"id": raw.key(pk), "release": release, "horizon": moment}
+    where = "WHERE t.id = %(id)s AND t.agent_id IS NOT NULL AND t.conversation_id IS NOT NULL"
+    related = ("owner", "agent", "conversation")
+    for run in raw.select(Run, where, params, related=related, also=ABOUT_A_TURN):
+        facts = vars(run)
+        position, _, record = (facts["previous_turn"] or "0 null").partition(" ")
+        facts |= {name: bool(facts[name]) for name in TURN_FACTS}
+        facts["previous_turn"] = int(position), json.loads(record)
+        return run
+    raise Run.DoesNotExist
 
 
 def stamp_version(pk: UUID, epoch: int, agent_id: int, digest: str) -> int | None:
@@ -269,6 +288,8 @@ def stamp_version(pk: UUID, epoch: int, agent_id: int, digest: str) -> int | Non
         WHERE agent_id = %(agent)s AND digest = %(digest)s AND published_at IS NOT NULL"""
     sql = f"""UPDATE agents_app_run SET version_id = ({version})
         WHERE id = %(id)s AND epoch = %(epoch)s RETURNING version_id"""
+    if not connection.in_atomic_block:
+        sql += ", {unflushed}"  # It reaches the disk with the turn's first output, at the latest.
     rows = raw.rows(sql, {"id": raw.key(pk), "epoch": epoch, "agent": agent_id, "digest": digest})
     return rows[0][0] if rows else None
 
@@ -280,7 +301,17 @@ def unsettled_calls(run_id: UUID) -> list[ToolCall]:
 
 def update_unsettled_call(run_id: UUID, call_id: str, fields: Mapping[str, Any]) -> bool:
     where = "WHERE id = %s AND run_id = %s AND settled_at IS NULL"
-    return bool(raw.write(raw.update(ToolCall, fields, where, call_id, raw.key(run_id))))
+    return bool(writes.send(writes.update(ToolCall, fields, where, call_id, raw.key(run_id))))
+
+
+def update_call_if_leased(
+    run_id: UUID, epoch: int, call_id: str, fields: Mapping[str, Any]
+) -> bool:
+    """It takes the run's lock and checks its epoch, and so needs no transaction."""
+    where = """WHERE id = %s AND settled_at IS NULL
+        AND run_id = (SELECT id FROM agents_app_run WHERE id = %s AND epoch = %s {lock})"""
+    given = call_id, raw.key(run_id), epoch
+    return bool(writes.send(writes.update(ToolCall, fields, where, *given)))
 
 
 def any_webhook_endpoint(user_id: Any) -> bool:

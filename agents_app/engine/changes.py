@@ -12,7 +12,7 @@ from django.db.models import Func, QuerySet, TextField, Value
 
 from agents_app.cleaning import to_json
 from agents_app.conf import conf
-from agents_app.db import sql
+from agents_app.db import sql, writes
 from agents_app.models import LogBatch, Run, Status
 from agents_app.models.fields import Encoded
 from agents_app.realtime.publish import log_notification, publish_on_commit
@@ -87,7 +87,7 @@ def lock_free(rows: QuerySet[Any], pks: Iterable[Any]) -> list[Any]:
 @contextmanager
 def changing(runs: QuerySet[Run] | Locker, *, skip_locked: bool = False) -> Iterator[Change | None]:
     """Lock and change the one run that matches. Yields None if none does."""
-    with transaction.atomic():
+    with writes.atomic():
         found = runs() if callable(runs) else list(locked(runs, skip_locked=skip_locked))
         underway: dict[UUID, Change] = vars(_thread).setdefault("changes", {})
         if not found or found[0].pk in underway:

@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from datetime import timedelta
-from functools import partial
 
 from django.db import transaction
 from django.db.models import F
@@ -25,7 +24,7 @@ from agents_app.models import Priority, Run
 from agents_app.models.runs import IN_QUEUE
 
 from . import releases, wakeups
-from .changes import Change, Locker, locked
+from .changes import Change, locked
 from .retry import RetryPolicy
 from .wakeups import wake_on_commit
 
@@ -79,7 +78,7 @@ def admit_due() -> bool:
     return len(runs) == BATCH
 
 
-Claim = Callable[[Locker], Run | None]
+Claim = Callable[[sql.Next], Run | None]
 
 INTERACTIVE, BACKGROUND = Priority.INTERACTIVE.value, Priority.BACKGROUND.value
 
@@ -195,7 +194,7 @@ class Dispatcher:
         """A run of the first of these priorities that has one."""
         first, last = priorities[0], priorities[-1]
         places = first, self._served[first], last, self._served[last]
-        run = claim(partial(sql.lock_next_run, releases.family(), *places))
+        run = claim(sql.Next(f"%{releases.family()}%", *places))
         if run:
             self._served[run.priority] = run.share
             self._since_background = (

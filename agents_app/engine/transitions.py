@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -9,9 +10,11 @@ from django.db import transaction
 from django.db.models import F, Q, QuerySet
 
 from agents_app import clock
+from agents_app.cleaning import to_json
 from agents_app.conf import conf
-from agents_app.db import raw, sql
+from agents_app.db import raw, sql, writes
 from agents_app.models import Priority, Run, Status
+from agents_app.realtime.publish import log_notification, publish_on_commit
 
 from . import incidents, origin
 from .changes import Change, Locker, changing
@@ -21,6 +24,7 @@ from .wakeups import wake_on_commit
 
 # How long a run is in the queue before the sweep checks that it belongs there.
 WAKEUP_GRACE = timedelta(seconds=1)
+CLAIMED = to_json([{"mark": "status", "status": Status.RUNNING.value}])
 
 _ending_listeners: dict[Callable[[Run], None], None] = {}
 
@@ -42,7 +46,7 @@ def accept(**fields: Any) -> Run:
     if not run.visitor and (key := parent.charged_visitor if parent else origin.visitor()):
         run.charge_to(key)
     run.share = run.share or _share_of(run)
-    raw.insert(run)
+    writes.add(writes.insertion(run))
     wake_on_commit(run.id)
     return run
 
@@ -63,12 +67,24 @@ def _share_of(run: Run) -> str:
 
 def claim(run_id: UUID, worker_id: int, tail: Tail | None = None) -> Run | None:
     """Take the lease of a run that is ready. Of several claims, one wins."""
-    return claim_one(Run.objects.filter(pk=run_id).ready(), worker_id, tail)
+    return _claim(Run.objects.filter(pk=run_id).ready(), worker_id, tail)
 
 
-def claim_one(
-    ready: QuerySet[Run] | Locker, worker_id: int, tail: Tail | None = None
-) -> Run | None:
+def claim_next(wanted: sql.Next, worker_id: int, tail: Tail | None = None) -> Run | None:
+    """Take the lease of the next run in the queue."""
+    if raw.on_postgresql():
+        match sql.claim_next_run(wanted, worker_id, clock.now(), CLAIMED):
+            case []:
+                return None
+            case [Run() as run]:
+                if tail:
+                    tail.add(run.log_length - 1, run.log_length, CLAIMED)
+                publish_on_commit(log_notification(run, run.log_length - 1, CLAIMED), soon=True)
+                return run
+    return _claim(partial(sql.lock_next_run, wanted), worker_id, tail)
+
+
+def _claim(ready: QuerySet[Run] | Locker, worker_id: int, tail: Tail | None) -> Run | None:
     with changing(ready) as change:
         if change is None:
             return None

@@ -25,7 +25,6 @@ from agents_app.models import Cause, Run, Worker
 from agents_app.threads import PerProcess, start_thread
 
 from . import deploys, incidents, kinds, queue, releases, runner, sweep, transitions
-from .changes import Locker
 from .execution import execute
 from .lease import Lease
 from .liveness import Presence, ThreadHealth
@@ -120,14 +119,14 @@ class Engine:
                 self._lock.notify_all()
             release_connection()
 
-    def _claim(self, leases: list[Lease], ready: Locker) -> Run | None:
+    def _claim(self, leases: list[Lease], wanted: sql.Next) -> Run | None:
         tail, run = Tail(), None
         with self._lock:
             if self._draining:
                 return None
             self._claims.add(tail)
         try:
-            run = transitions.claim_one(ready, self._presence.row.pk, tail)
+            run = transitions.claim_next(wanted, self._presence.row.pk, tail)
         finally:
             with self._lock:
                 self._claims.remove(tail)

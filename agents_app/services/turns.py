@@ -16,7 +16,7 @@ from agents_app.agents import hooks
 from agents_app.agents.base import Agent
 from agents_app.agents.input_guard import InputGuard
 from agents_app.conf import conf
-from agents_app.db import sql
+from agents_app.db import sql, writes
 from agents_app.engine import origin
 from agents_app.engine.changes import changing, locked
 from agents_app.engine.queue import checked_priority
@@ -430,7 +430,7 @@ def _locking(
     """
     to_lock = _line(conversation.pk) if whole_line else None
     while True:
-        with transaction.atomic():
+        with writes.atomic():
             held = set() if to_lock is None else {run.pk for run in locked(to_lock)}
             if (current := submission.lock(conversation)) is None:
                 raise NotFound(_("The conversation has been deleted."))

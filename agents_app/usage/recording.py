@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 from uuid import uuid4
 
-from agents_app.db import raw
+from agents_app.db import writes
 from agents_app.engine.changes import Change
 from agents_app.engine.log import Entry
 from agents_app.llm import ModelConfig, Usage
@@ -112,8 +112,7 @@ def record(change: Change, key: prices.PriceKey, usage: Usage) -> Decimal | None
         UsageState.update(change, unpriced=(UsageState.of(run).unpriced or 0) + unpriced)
     row = {"id": uuid4(), "day": today(), "user": run.owner_id, "agent": UsageInput.of(run).agent}
     used |= {"unpriced_requests": unpriced, "cache_write_tokens": usage.cache_write_tokens}
-    values = raw.stored(
-        DailyUsage, {**row, "tenant": paying_tenant(run), "model": key.model, **used}
-    )
-    raw.execute(OWNERLESS_TALLY if run.owner_id is None else TALLY, values)
+    row |= {"tenant": paying_tenant(run), "model": key.model, **used}
+    tally = OWNERLESS_TALLY if run.owner_id is None else TALLY
+    writes.add(writes.statement(DailyUsage, tally, row))
     return cost

@@ -35,7 +35,7 @@ def take(sent):
     def take(for_any_run=False):
         with ExitStack() as start:
             return dispatcher.take(
-                lambda r: transitions.claim_one(r, 0), start, for_any_run=for_any_run
+                lambda r: transitions.claim_next(r, 0), start, for_any_run=for_any_run
             )
 
     take.dispatcher = dispatcher

@@ -1,6 +1,6 @@
 """The hand-written SQL gives what the ORM gives."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import timedelta
 
 import pytest
@@ -9,7 +9,7 @@ from django.db import IntegrityError, OperationalError, connection, transaction
 
 from agents_app import clock
 from agents_app.auth import tokens
-from agents_app.db import raw, sql
+from agents_app.db import raw, sql, writes
 from agents_app.db.connections import is_outage
 from agents_app.engine import transitions
 from agents_app.models import Conversation, LogBatch, Message, Run, Worker
@@ -63,6 +63,56 @@ def test_a_save_cleans_its_values_and_needs_the_epoch(run):
     assert not sql.save_run(run.pk, 1, {"error": ""}, LogBatch(run=run, end=2, entries=[{}]))
     run.refresh_from_db()
     assert (run.error, run.output) == (f"{AWKWARD}\ufffd", {"n": None})
+
+
+def test_a_claim_in_one_statement_stores_what_any_other_claim_does(run):
+    def stored_by(claim):
+        with transaction.atomic():
+            claimed = claim()
+            assert fields_of(claimed) == fields_of(Run.objects.get())
+            assert claimed.started_at
+            claimed.started_at = None
+            stored = fields_of(claimed), list(LogBatch.objects.values_list("end", "entries"))
+            transaction.set_rollback(True)
+        return stored
+
+    wanted = sql.Next("", run.priority, "", run.priority, "")
+    quick = stored_by(lambda: transitions.claim_next(wanted, 7))
+    assert quick == stored_by(lambda: transitions.claim(run.pk, 7))
+
+
+def retitle(run, title):
+    where = "WHERE id = %s"
+    writes.add(writes.update(Conversation, {"title": title}, where, raw.key(run.conversation_id)))
+
+
+def test_a_write_that_is_held_back_is_seen_by_the_next_query_and_kept_in_order(run):
+    with writes.atomic():
+        retitle(run, "First")
+        assert Conversation.objects.get().title == "First"
+        retitle(run, "Second")
+        retitle(run, "Third")
+    assert Conversation.objects.get().title == "Third"
+
+
+@pytest.mark.parametrize("inner", [transaction.atomic, writes.atomic])
+def test_a_rollback_takes_only_its_own_held_writes(run, inner):
+    with writes.atomic():
+        retitle(run, "Kept")
+        with suppress(ZeroDivisionError), inner():
+            retitle(run, "Undone")
+            raise ZeroDivisionError
+    assert Conversation.objects.get().title == "Kept"
+
+
+@pytest.mark.parametrize("inner", [transaction.atomic, writes.atomic])
+def test_a_held_write_that_clashes_fails_its_own_block_only(run, inner):
+    clash = Message(conversation_id=run.conversation_id, position=0, uid="other", role="user")
+    with writes.atomic():
+        retitle(run, "Kept")
+        with pytest.raises(IntegrityError), inner():
+            writes.add(writes.insertion(clash))
+    assert Conversation.objects.get().title == "Kept"
 
 
 def test_a_message_that_clashes_changes_nothing(run):

@@ -7,6 +7,7 @@ from django.test.utils import CaptureQueriesContext
 from agents_app import tool
 from agents_app.chat import handler
 from agents_app.cleaning import to_json
+from agents_app.db import sql
 from agents_app.engine import runner, transitions, wakeups
 from agents_app.engine.execution import execute
 from agents_app.engine.lease import Lease
@@ -19,7 +20,7 @@ from tests.chat.support import user_message
 from .support import declare
 
 # For a turn, and for each tool call in it. SQLite sends apart some that PostgreSQL gets together.
-TURN, CALL = {"postgresql": (17, 12), "sqlite": (22, 15)}[connection.vendor]
+TURN, CALL = {"postgresql": (13, 8), "sqlite": (22, 15)}[connection.vendor]
 
 
 @pytest.mark.parametrize("calls", [0, 2])
@@ -35,7 +36,8 @@ def test_a_turn_makes_this_many_queries_however_long_its_history(
         frame = {"id": number, "init": {"body": body}}
         run = handler.start_turn(conversation, owner, frame)[0].run
         tail = Tail()
-        execute(Lease(transitions.claim(run.id, 0, tail), tail=tail))
+        wanted = sql.Next("", run.priority, "", run.priority, "")
+        execute(Lease(transitions.claim_next(wanted, 0, tail), tail=tail))
 
     replies = [*[Call("ping")] * calls, "Done."]
     with ScriptedModel(*replies * 6), wakeups.muted(), runner.inline():

@@ -77,8 +77,7 @@ class Invocation:
                 lease.commit_patiently(partial(states.fail, call=call, error=refusal))
             return
         repeatable = tool.idempotent or tool.atomic
-        start = partial(states.start, call=call, repeatable=repeatable, timeout=tool.timeout)
-        if not lease.commit_patiently(start):
+        if not states.start(lease, call, repeatable=repeatable, timeout=tool.timeout):
             return
         release_connection()
         self._state = WorkingCopy(run.conversation, run.user, call.id, lambda: self.cancelled)

@@ -21,6 +21,7 @@ The last four are settled, and a settled call never changes: the first result st
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -30,9 +31,11 @@ from agents_app.agents.base import Agent
 from agents_app.agents.tool_guards import BEFORE, ToolGuards
 from agents_app.cleaning import clean, depth
 from agents_app.conf import conf
-from agents_app.db import raw, sql
+from agents_app.db import sql, writes
+from agents_app.db.connections import OUTAGES
 from agents_app.engine import runner
 from agents_app.engine.changes import Change
+from agents_app.engine.lease import Lease
 from agents_app.engine.log import Entry
 from agents_app.llm import CallRequest
 from agents_app.models import Approval, Run, ToolCall
@@ -147,7 +150,7 @@ def _within_depth(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def record(change: Change, calls: list[ToolCall], tools: Mapping[str, BaseTool]) -> None:
-    raw.insert(*calls)
+    writes.add(*map(writes.insertion, calls))
     for call in calls:
         chunk = {"toolCallId": call.id, "toolName": call.name, "input": call.arguments}
         if call.record_decision:
@@ -206,12 +209,19 @@ def is_permitted(run: Any, tool: BaseTool) -> bool:
     return bool(run.may_proceed and tool.is_open_to(run.user))
 
 
-def start(change: Change, call: ToolCall, *, repeatable: bool, timeout: float) -> bool:
-    now = clock.now()
-    deadline = now + timedelta(seconds=timeout)
-    return _update(
-        change, call, status=State.RUNNING, started_at=now, deadline=deadline, repeatable=repeatable
-    )
+def start(lease: Lease, call: ToolCall, *, repeatable: bool, timeout: float) -> bool:
+    """Whether the call was still open."""
+
+    def fields() -> dict[str, Any]:
+        times = {"started_at": (now := clock.now()), "deadline": now + timedelta(seconds=timeout)}
+        return {"status": State.RUNNING, "repeatable": repeatable, **times}
+
+    lease.check()
+    with suppress(*OUTAGES):
+        if sql.update_call_if_leased(lease.run.id, lease.epoch, call.id, fields()):
+            return True
+    # It waits out an outage, and tells a lost lease from a settled call.
+    return lease.commit_patiently(lambda change: _update(change, call, **fields()))
 
 
 def delegate(change: Change, call: ToolCall) -> None:

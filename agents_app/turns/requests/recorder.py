@@ -10,7 +10,7 @@ from django.db import connection
 from agents_app import clock, llm
 from agents_app.agents import configuration
 from agents_app.cleaning import to_json
-from agents_app.db import raw
+from agents_app.db import writes
 from agents_app.engine.lease import Lease
 from agents_app.engine.log import Entry
 from agents_app.models import RequestPreamble
@@ -160,7 +160,7 @@ def _share(setup: TurnSetup, declared: Items) -> str:
     digest = _digest([agent.pk, agent.created_at.isoformat(), declared])
     if digest not in _known:
         row = RequestPreamble(digest=digest, agent_id=agent.pk, items=declared)
-        raw.write(raw.insertion(row, "ON CONFLICT DO NOTHING"))
+        writes.add(writes.insertion(row, "ON CONFLICT DO NOTHING"))
         if len(_known) >= MAX_KNOWN:
             _known.clear()
         if not connection.in_atomic_block:  # A test may run commit hooks, and then roll back.

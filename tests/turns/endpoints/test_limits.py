@@ -140,7 +140,7 @@ def test_a_permit_does_not_wait_behind_its_owners_backlog(settings, owner, outsi
     permits.sweep()
     assert start(outsider, agent).status == "queued"  # until that permit has been used
     with ExitStack() as stack:
-        claim = partial(transitions.claim_one, worker_id=0)
+        claim = partial(transitions.claim_next, worker_id=0)
         assert queue.Dispatcher().take(claim, stack, for_any_run=False) == invited
 
 
