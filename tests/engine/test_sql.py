@@ -76,7 +76,7 @@ def test_a_claim_in_one_statement_stores_what_any_other_claim_does(run):
             transaction.set_rollback(True)
         return stored
 
-    wanted = sql.Next("", run.priority, "", run.priority, "")
+    wanted = sql.Next("nobody", run.priority, "", run.priority, "")
     quick = stored_by(lambda: transitions.claim_next(wanted, 7))
     assert quick == stored_by(lambda: transitions.claim(run.pk, 7))
 

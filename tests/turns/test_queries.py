@@ -36,7 +36,7 @@ def test_a_turn_makes_this_many_queries_however_long_its_history(
         frame = {"id": number, "init": {"body": body}}
         run = handler.start_turn(conversation, owner, frame)[0].run
         tail = Tail()
-        wanted = sql.Next("", run.priority, "", run.priority, "")
+        wanted = sql.Next("nobody", run.priority, "", run.priority, "")
         execute(Lease(transitions.claim_next(wanted, 0, tail), tail=tail))
 
     replies = [*[Call("ping")] * calls, "Done."]
