@@ -69,10 +69,10 @@ def test_a_claim_in_one_statement_stores_what_any_other_claim_does(run):
     def stored_by(claim):
         with transaction.atomic():
             claimed = claim()
-            assert fields_of(claimed) == fields_of(Run.objects.get())
-            assert claimed.started_at
-            claimed.started_at = None
-            stored = fields_of(claimed), list(LogBatch.objects.values_list("end", "entries"))
+            (row,) = Run.objects.values()
+            assert row == {name: getattr(claimed, name) for name in row}
+            assert row.pop("started_at")
+            stored = row, list(LogBatch.objects.values_list("end", "entries"))
             transaction.set_rollback(True)
         return stored
 
