@@ -115,10 +115,11 @@ def load() -> None:
     import_module(".providers.client", __package__)
 
 
-async def warm_up() -> None:
+def warm_up() -> None:
+    """Load the certificates too, which would otherwise hold up the loop in the first call."""
     from .providers import client
 
-    await client.warm_up()
+    client.tls_context()
 
 
 async def close_clients() -> None:

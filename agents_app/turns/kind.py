@@ -50,7 +50,7 @@ class Turn(Kind):
             Loop(lease).run()
 
     def warm_up(self) -> None:
-        asyncio.run_coroutine_threadsafe(llm.warm_up(), shared_loop()).result()
+        llm.warm_up()
 
     def progress(self, entries: list[Entry]) -> int:
         return recovery.progress(entries)

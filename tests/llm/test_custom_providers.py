@@ -155,10 +155,10 @@ def test_an_error_says_if_the_model_takes_no_images():
 
 
 @pytest.mark.full
-def test_the_sdk_is_imported_only_by_load():
+def test_the_http_client_is_imported_only_by_load():
     code = (
         "import sys; from agents_app import llm\n"
         "assert not {'openai', 'httpx2', 'aiohttp'} & set(sys.modules)\n"
-        "llm.load(); print('openai' in sys.modules)"
+        "llm.load(); print(*{'openai', 'httpx2', 'aiohttp'} & set(sys.modules))"
     )
-    assert check_output([sys.executable, "-c", code]).strip() == b"True"
+    assert check_output([sys.executable, "-c", code]).strip() == b"aiohttp"

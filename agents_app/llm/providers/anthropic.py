@@ -12,7 +12,7 @@ from agents_app.llm.types import Completion, Listener, ModelConfig, ModelRequest
 
 from .anthropic_events import BlockAssembler
 from .anthropic_history import messages_of, system_of
-from .http import HttpProvider, parse_url
+from .http import HttpProvider, parse_url, with_path
 from .parsing import count, mapping
 
 VERSION = "2023-06-01"  # The next refuses temperature, top_p and top_k, and adds nothing we use.
@@ -47,8 +47,8 @@ class Anthropic(HttpProvider):
     def base_url(self) -> str:
         """Anthropic's own SDK takes the URL without /v1, so that is how gateways give it."""
         url = parse_url(super().base_url())
-        root = url.raw_path.decode().partition("?")[0].rstrip("/").removesuffix("/messages")
-        return str(url.copy_with(path=root.removesuffix("/v1") + "/v1"))
+        root = url.path.rstrip("/").removesuffix("/messages")
+        return with_path(url, root.removesuffix("/v1") + "/v1")
 
     def headers(self) -> dict[str, str]:
         key = {"x-api-key": self.api_key} if self.api_key else super().headers()

@@ -10,7 +10,7 @@ from agents_app.llm.errors import ErrorKind, ModelError, NotACompletion, Provide
 from agents_app.llm.types import CallRequest, Completion, Listener, ModelRequest, Usage
 
 from .history import portable
-from .http import parse_url
+from .http import parse_url, with_path
 from .openai import Dialect, OpenAIProvider, Remedy, function_of, read_usage
 from .parsing import Assembler, count, finish_reason, mapping, mappings, text_of
 from .think_tags import ThinkTags
@@ -211,11 +211,11 @@ class ChatCompletions(OpenAIProvider):
 
     async def context_window(self, server: str) -> int:
         """These local servers would otherwise overrun their window without an error."""
-        url, model = parse_url(self.base_url()).copy_with(query=None), self.config.model
+        url, model = parse_url(self.base_url())._replace(query=""), self.config.model
         if server == "ollama":
-            loaded = await self.get(str(url.copy_with(path=f"{self._root()}/api/ps")))
+            loaded = await self.get(with_path(url, f"{self._root()}/api/ps"))
             names = {model.lower(), f"{model.lower()}:latest"}
             own = (m for m in mappings(loaded.get("models")) if str(m.get("name")).lower() in names)
             return count(next(own, None), "context_length")
-        properties = await self.get(str(url.copy_with(path=f"{self._root()}/props")), model=model)
+        properties = await self.get(with_path(url, f"{self._root()}/props"), model=model)
         return count(properties.get("default_generation_settings"), "n_ctx")

@@ -7,7 +7,7 @@ from base64 import b64encode
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, unquote, urlencode, urlsplit
 
 from django.utils.translation import gettext as _
 
@@ -20,7 +20,7 @@ from .errors import classify, public_url, wrong_url
 from .parsing import Assembler, mapping
 
 if TYPE_CHECKING:
-    import httpx2
+    from aiohttp import ClientResponse
 
 MAX_EVENT_BYTES = 16 * 1024 * 1024
 _DRAIN_SECONDS = 0.05
@@ -38,7 +38,7 @@ class HttpProvider(Provider):
     def body(self, request: ModelRequest) -> dict[str, Any]: ...
 
     def base_url(self) -> str:
-        return str(parse_url(self.config.base_url).copy_with(userinfo=b"", fragment=None))
+        return with_path(url := parse_url(self.config.base_url), url.path)
 
     @property
     def api_key(self) -> str:
@@ -52,9 +52,9 @@ class HttpProvider(Provider):
         """The key, or else the URL's own user and password, or else nothing."""
         if self.api_key:
             return {"Authorization": f"Bearer {self.api_key}"}
-        if "@" in self.config.base_url and (url := parse_url(self.config.base_url)).userinfo:
-            credentials = b64encode(f"{url.username}:{url.password}".encode()).decode()
-            return {"Authorization": f"Basic {credentials}"}
+        if "@" in self.config.base_url and "@" in (url := parse_url(self.config.base_url)).netloc:
+            credentials = unquote(f"{url.username}:{url.password or ''}")
+            return {"Authorization": f"Basic {b64encode(credentials.encode()).decode()}"}
         return {}
 
     def _all_headers(self) -> dict[str, str]:
@@ -71,12 +71,14 @@ class HttpProvider(Provider):
     ) -> Completion:
         self._chunks = chunks = self.assembler(listener)
         try:
-            async with stall_timer(stall_timeout, lambda: chunks.thinking) as active:
-                response = await self._post(_encode(self.body(request)))
-                try:
-                    done = await _read(response, chunks, active)
-                finally:
-                    await response.aclose()
+            async with (
+                stall_timer(stall_timeout, lambda: chunks.thinking) as active,
+                await self._post(_encode(self.body(request))) as response,
+            ):
+                if response.status >= 300:
+                    body = await _error_in(response)
+                    raise self.classify(body, response.status, response.headers)
+                done = await _read(response, chunks, active)
             if not chunks.finish_reason and (self.config.strict_finish or not done):
                 raise _interrupted()
         except ProviderFailure as failure:
@@ -89,15 +91,15 @@ class HttpProvider(Provider):
                 raise
         return chunks.close()
 
-    async def _post(self, body: bytes) -> "httpx2.Response":
-        from .client import NETWORK_ERRORS, StatusError, client_for
+    async def _post(self, body: bytes) -> "ClientResponse":
+        from .client import NETWORK_ERRORS, send
 
-        client = client_for(self.base_url(), self.config.api_key)
-        # The SDK's own exceptions can quote the key, so none is chained.
+        base = parse_url(self.base_url())
+        path, _mark, query = self.path.lstrip("/").partition("?")
+        url = with_path(_with_query(base, query), f"{base.path.rstrip('/')}/{path}")
+        # aiohttp's own exceptions can quote the key, so none is chained.
         try:
-            return await client.open_stream(self.path, body, self._all_headers())
-        except StatusError as error:
-            raise self.classify(error.body, error.status_code, error.response.headers) from None
+            return await send("POST", url, self._all_headers(), body)
         except NETWORK_ERRORS:
             message = _(
                 "The model server at %(url)s could not be reached. "
@@ -107,33 +109,42 @@ class HttpProvider(Provider):
 
     async def get(self, url: str, **query: str) -> dict[str, Any]:
         """The JSON object at a URL of the same server, or an empty one after any failure."""
-        from .client import NETWORK_ERRORS, StatusError, client_for
+        from .client import NETWORK_ERRORS, send
 
-        client = client_for(self.base_url(), self.config.api_key)
-        with suppress(StatusError, TimeoutError, ValueError, *NETWORK_ERRORS):
-            async with asyncio.timeout(_GET_SECONDS):
-                return mapping(await client.get_json(url, self._all_headers(), query))
+        own = _with_query(parse_url(url), parse_url(self.base_url()).query, urlencode(query))
+        with suppress(TimeoutError, *NETWORK_ERRORS):
+            async with (
+                asyncio.timeout(_GET_SECONDS),
+                await send("GET", own.geturl(), self._all_headers()) as response,
+            ):
+                if response.status < 300:
+                    return _object(await _rest_of(response)) or {}
         return {}
 
     @classmethod
     async def close(cls) -> None:
-        from .client import close_clients
+        from .client import close_session
 
-        await close_clients()
+        await close_session()
 
 
-def parse_url(base_url: str) -> "httpx2.URL":
-    import httpx2
-
-    try:
-        text = base_url.strip()
-        parts = urlsplit(text)  # Stricter than httpx about brackets and ports.
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return httpx2.URL(text)
-    except (httpx2.InvalidURL, ValueError):
-        pass
+def parse_url(base_url: str) -> SplitResult:
+    with suppress(ValueError):
+        url = urlsplit(text := base_url.strip())
+        is_web = url.scheme in ("http", "https")
+        if is_web and url.hostname and url.port != 0 and text.isprintable():
+            return url
     message = _("The model's base URL is not valid. It should look like https://example.com/v1.")
     raise ModelError(ErrorKind.NOT_FOUND, message)
+
+
+def with_path(url: SplitResult, path: str) -> str:
+    """The URL with another path, and without its user, password and fragment."""
+    return url._replace(netloc=url.netloc.rpartition("@")[2], path=path, fragment="").geturl()
+
+
+def _with_query(url: SplitResult, *more: str) -> SplitResult:
+    return url._replace(query="&".join(filter(None, (url.query, *more))))
 
 
 def _encode(body: dict[str, Any]) -> bytes:
@@ -143,30 +154,49 @@ def _encode(body: dict[str, Any]) -> bytes:
         return to_json(body).encode()
 
 
-async def _read(response: "httpx2.Response", chunks: Assembler, active: Callable[[], None]) -> bool:
+async def _rest_of(response: "ClientResponse", start: bytes = b"") -> bytes:
+    """Stops once it has more than MAX_EVENT_BYTES."""
+    body = bytearray(start)
+    while len(body) <= MAX_EVENT_BYTES and (read := await response.content.readany()):
+        body += read
+    return bytes(body)
+
+
+async def _error_in(response: "ClientResponse") -> object:
+    """The ``error`` member of a JSON body, or else the whole body, as JSON if it is that."""
+    from .client import NETWORK_ERRORS
+
+    try:
+        text = (await _rest_of(response)).decode(errors="replace").strip()
+    except NETWORK_ERRORS:
+        return None  # The status still says what kind of error it is.
+    try:
+        body = _decode(text)
+    except (ValueError, RecursionError):
+        return text
+    return mapping(body).get("error", body)
+
+
+async def _read(response: "ClientResponse", chunks: Assembler, active: Callable[[], None]) -> bool:
     """Feed the body to ``chunks``. Returns whether the server marked its end."""
     from .client import NETWORK_ERRORS
 
-    reads = response.aiter_bytes()
+    receive = response.content.readany
     try:
         # Content types are often wrong, so the first byte says what kind of body this is.
         first = b""
-        async for read in reads:
-            if first := read.lstrip():
-                break
+        while not first and (read := await receive()):
+            first = read.lstrip()
         if first.startswith(b"<"):
             raise NotACompletion
         if first.startswith(b"{"):
-            body = bytearray(first)
-            async for read in reads:
-                body += read
-                if len(body) > MAX_EVENT_BYTES:
-                    raise _too_large()
-            chunks.feed_whole(_object(bytes(body)) or {})
+            if len(body := await _rest_of(response, first)) > MAX_EVENT_BYTES:
+                raise _too_large()
+            chunks.feed_whole(_object(body) or {})
             return True
         events = _Events(chunks, active)
         if not events.feed(first):
-            async for read in reads:
+            while read := await receive():
                 if events.feed(read):
                     break
             else:
@@ -177,7 +207,7 @@ async def _read(response: "httpx2.Response", chunks: Assembler, active: Callable
         # A connection is reused only if its response was read to the end.
         with suppress(TimeoutError, *NETWORK_ERRORS):
             async with asyncio.timeout(_DRAIN_SECONDS):
-                async for _rest in reads:
+                while await receive():
                     pass
     elif not events.seen and "event-stream" not in response.headers.get("content-type", ""):
         raise NotACompletion

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
+from urllib.parse import SplitResult, parse_qsl, urlencode
 
 from agents_app.llm import strict
 from agents_app.llm.defaults import AZURE_HOST, is_openai
@@ -12,11 +13,8 @@ from agents_app.llm.errors import ErrorKind, ModelError, PrefillRefused
 from agents_app.llm.types import Completion, Listener, ModelRequest, ToolSpec, Usage
 
 from .errors import OPENAI_URL
-from .http import HttpProvider, parse_url
+from .http import HttpProvider, parse_url, with_path
 from .parsing import count, mapping
-
-if TYPE_CHECKING:
-    from httpx2 import URL
 
 _OPERATION = re.compile(r"(/chat/completions|/responses)?/*$")
 _DEPLOYMENT = re.compile(r"/openai/deployments/[^/]+$")
@@ -70,15 +68,15 @@ class OpenAIProvider(HttpProvider):
     remedy: Remedy | None = None
 
     @property
-    def _url(self) -> "URL":
+    def _url(self) -> SplitResult:
         return parse_url(self.config.base_url.strip() or OPENAI_URL)
 
     def base_url(self) -> str:
         url = self._url
-        path = _OPERATION.sub("", url.raw_path.decode().partition("?")[0])
+        path = _OPERATION.sub("", url.path)
         if _is_azure(url):
             url, path = _azure(url, path, deployments=self.on_azure_deployments)
-        return str(url.copy_with(path=path or "/", userinfo=b"", fragment=None))
+        return with_path(url, path or "/")
 
     def headers(self) -> dict[str, str]:
         # On Azure only an Entra ID token, which is a JWT, is a bearer token.
@@ -153,7 +151,7 @@ class OpenAIProvider(HttpProvider):
             own = mapping(parameters.get("chat_template_kwargs"))
             parameters["chat_template_kwargs"] = own | {"enable_thinking": False}
         if dialect.beta:
-            url = str(self._url.copy_with(path=self._root().removesuffix("/beta") + "/beta"))
+            url = self._url._replace(path=self._root().removesuffix("/beta") + "/beta").geturl()
         return type(self)(replace(self.config, base_url=url, parameters=parameters))
 
     def _root(self) -> str:
@@ -168,30 +166,38 @@ def _remedy_for(error: ModelError) -> Remedy | None:
     return next((remedy for pattern, remedy in _COMPLAINTS if re.search(pattern, words)), None)
 
 
-def _is_azure(url: "URL") -> bool:
+def _is_azure(url: SplitResult) -> bool:
     """A gateway in front of Azure has a host of its own, but keeps Azure's paths and query."""
     return bool(
-        AZURE_HOST.search(url.host)
+        AZURE_HOST.search(url.hostname or "")
         or "/openai/deployments/" in url.path
-        or "api-version" in url.params
+        or "api-version" in _parameters(url)
     )
 
 
-def _azure(url: "URL", path: str, *, deployments: bool) -> tuple["URL", str]:
+def _azure(url: SplitResult, path: str, *, deployments: bool) -> tuple[SplitResult, str]:
     if deployment := _DEPLOYMENT.search(path):
         if deployments:
-            version = url.params.get("api-version", _AZURE_VERSION)
-            return url.copy_set_param("api-version", version), path
+            return _with_parameters(url, {"api-version": _AZURE_VERSION, **_parameters(url)}), path
         root = path[: deployment.start()]  # A deployment's URL does not serve Responses.
     elif path.endswith("/openai"):
-        if not deployments and "api-version" in url.params:
+        if not deployments and "api-version" in _parameters(url):
             return url, path
         root = path.removesuffix("/openai")
-    elif AZURE_HOST.search(url.host) and _AZURE_ROOT.fullmatch(path):
+    elif AZURE_HOST.search(url.hostname or "") and _AZURE_ROOT.fullmatch(path):
         root = path
     else:
         return url, path
-    return url.copy_remove_param("api-version"), f"{root}/openai/v1"
+    others = {name: value for name, value in _parameters(url).items() if name != "api-version"}
+    return _with_parameters(url, others), f"{root}/openai/v1"
+
+
+def _parameters(url: SplitResult) -> dict[str, str]:
+    return dict(parse_qsl(url.query, keep_blank_values=True))
+
+
+def _with_parameters(url: SplitResult, parameters: dict[str, str]) -> SplitResult:
+    return url._replace(query=urlencode(parameters))
 
 
 def function_of(tool: ToolSpec) -> dict[str, Any]:

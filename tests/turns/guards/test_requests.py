@@ -6,11 +6,9 @@ from dataclasses import replace
 import pytest
 
 from agents_app import Compactor, Model, TurnRefused, tool
-from agents_app.llm.providers import client
 from agents_app.models import GuardDecision, Message, Run
 from agents_app.services.turns import submit
 from agents_app.testing import Call, Fail, Reply, ScriptedModel, run_until_idle
-from agents_app.threads import shared_loop
 from agents_app.turns.endpoints import permits
 from tests.turns.context.support import FILLER, Talk
 from tests.turns.support import ask, attempt, declare, said, tool_results
@@ -169,14 +167,6 @@ def test_each_key_has_a_models_limits_to_itself(owner, settings, monkeypatch):
         permits.sweep()
         run_until_idle()
     assert Run.objects.get(pk=runs[1].pk).status == "completed"
-
-
-def test_the_clients_of_many_keys_are_not_all_kept(owner, monkeypatch):
-    monkeypatch.setattr(client, "MAX_CLIENTS", 2)
-    agent = declare(get_model=lambda self, ctx: Model("own", api_key=str(ctx.run.id)))
-    with ScriptedModel(respond=lambda body: "Yes."):
-        assert {ask(owner, agent).output for _ in range(4)} == {"Yes."}
-    assert len(client._clients[shared_loop()]) <= 3
 
 
 @pytest.mark.full
