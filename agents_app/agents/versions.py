@@ -42,6 +42,11 @@ def digest_of(record: AgentRecord) -> str:
     return digest
 
 
+def latest_digest(slug: str) -> str:
+    """What ``digest_of`` last said in this process, if it has been asked."""
+    return _digests.get(slug, (None, ""))[1]
+
+
 @receiver(setting_changed)
 def _forget_digests(**kwargs: Any) -> None:
     _digests.clear()

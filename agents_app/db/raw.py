@@ -2,22 +2,21 @@
 # ruff: noqa: S608 (only names from the models are formatted into the text, never values)
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import cache, lru_cache
 from itertools import islice, product
 from typing import Any, TypeVar
 from uuid import UUID
 
 from django.db import DEFAULT_DB_ALIAS, NotSupportedError, OperationalError, connections
-from django.db.backends.utils import CursorWrapper
 from django.db.models import Model
 
 from agents_app.models import Run
 
-M = TypeVar("M", bound=Model)
-Params = Sequence[Any] | Mapping[str, Any]
+from . import statements
+from .statements import Params
 
-KEPT_CURSORS = 100  # as many as psycopg keeps prepared statements
+M = TypeVar("M", bound=Model)
 
 # What the two databases spell differently, as (PostgreSQL, SQLite).
 DIALECT = {
@@ -25,7 +24,6 @@ DIALECT = {
     "{skip_locked}": ("SKIP LOCKED", ""),
     # As in engine.changes.locked.
     "{lock_limit}": ("set_config('idle_in_transaction_session_timeout', %(limit)s, true)", "0"),
-    "{unflushed}": ("set_config('synchronous_commit', 'off', true)", "0"),
     "{now}": ("STATEMENT_TIMESTAMP()", "STRFTIME('%%Y-%%m-%%d %%H:%%M:%%f', 'NOW')"),
     "{size}": ("OCTET_LENGTH(parts)", "LENGTH(CAST(parts AS BLOB))"),
     "{in_list}": ("= ANY(%(list)s)", "IN (SELECT value FROM json_each(%(list)s))"),
@@ -38,16 +36,11 @@ def execute(sql: str, params: Params) -> tuple[list[Any], int]:
     try:
         sql = _in_dialect(sql, connection.vendor)
         # Django's query log can show only the parameters that were bound in the client.
-        if connection.vendor != "postgresql" or connection.queries_logged:
-            with connection.cursor() as cursor:
-                cursor.execute(sql, params)
-                return cursor.fetchall() if cursor.description else [], cursor.rowcount
-        kept = _kept_cursor(connection, sql)
-        CursorWrapper(kept, connection).execute(sql, params)
-        # psycopg's ``description`` would tell too, but is slow to build.
-        found = [] if kept.rownumber is None else kept.fetchall()
-        kept.pgresult.clear()  # It may be a whole history.
-        return found, kept.rowcount
+        if connection.vendor == "postgresql" and not connection.queries_logged:
+            return statements.execute(connection, sql, params)
+        with connection.cursor() as cursor:
+            cursor.execute(sql, params)
+            return cursor.fetchall() if cursor.description else [], cursor.rowcount
     except NotSupportedError as error:
         # A migration has changed the type of a column that a prepared statement returns.
         diagnosis = getattr(error.__cause__, "diag", None)
@@ -62,26 +55,6 @@ def execute(sql: str, params: Params) -> tuple[list[Any], int]:
 
 def rows(sql: str, params: Params) -> list[Any]:
     return execute(sql, params)[0]
-
-
-def _kept_cursor(connection: Any, sql: str) -> Any:
-    """One that repeats its statement need not work out how to convert each value again.
-
-    It binds in the server, so ``prepare_threshold`` in ``OPTIONS`` applies.
-    """
-    connection.close_if_health_check_failed()
-    connection.ensure_connection()
-    driver = connection.connection
-    kept = vars(driver).setdefault("agents_cursors", {})
-    if sql not in kept:
-        if len(kept) >= KEPT_CURSORS:
-            kept.clear()
-        usual, driver.cursor_factory = driver.cursor_factory, connection.Database.Cursor
-        try:
-            kept[sql] = connection.cursor().cursor
-        finally:
-            driver.cursor_factory = usual
-    return kept[sql]
 
 
 @lru_cache(1000)

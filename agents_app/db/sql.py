@@ -43,9 +43,15 @@ NEXT_IN_QUEUE = f"""queued_epoch = epoch AND id = COALESCE(
 )"""
 
 
+HAS_WEBHOOKS = """EXISTS (
+    SELECT 1 FROM agents_app_webhookendpoint WHERE enabled AND (everyone OR user_id = t.owner_id)
+)"""
+WITH_A_LOCK = (("limited", "{lock_limit}"), ("has_webhooks", HAS_WEBHOOKS))
+
+
 def _lock_runs(where: str, **params: Any) -> list[Run]:
     params["limit"] = str(round(conf.LEASE_SECONDS * 1000))
-    return raw.select(Run, f"WHERE {where} {{lock}}", params, also=(("limited", "{lock_limit}"),))
+    return raw.select(Run, f"WHERE {where} {{lock}}", params, also=WITH_A_LOCK)
 
 
 def lock_run(pk: UUID, epoch: int) -> list[Run]:
@@ -261,16 +267,24 @@ PREVIOUS_TURN = """(
         AND position > t.position - 1000 AND parent_id IS NULL AND t.parent_id IS NULL
         AND request_record <> '[]' ORDER BY position DESC LIMIT 1
 )"""
+KNOWN_VERSION = """(
+    SELECT id FROM agents_app_agentversion
+    WHERE agent_id = t.agent_id AND digest = %(digest)s AND published_at IS NOT NULL
+)"""
 ABOUT_A_TURN = (
+    ("known_version_id", KNOWN_VERSION),
     ("previous_turn", PREVIOUS_TURN),
     *((name, f"EXISTS (SELECT 1 FROM {rows})") for name, rows in TURN_FACTS.items()),
 )
 
 
-def turn(pk: UUID, release: str, horizon: datetime) -> Any:
-    """The run with its owner, agent and conversation, and the attributes in ``ABOUT_A_TURN``."""
+def turn(pk: UUID, release: str, horizon: datetime, digest: str = "") -> Any:
+    """The run with its owner, agent and conversation, and the attributes in ``ABOUT_A_TURN``.
+
+    ``digest`` is that of the version which it is likely to run.
+    """
     moment = connection.ops.adapt_datetimefield_value(horizon)
-    params = {"id": raw.key(pk), "release": release, "horizon": moment}
+    params = {"id": raw.key(pk), "release": release, "horizon": moment, "digest": digest}
     where = "WHERE t.id = %(id)s AND t.agent_id IS NOT NULL AND t.conversation_id IS NOT NULL"
     related = ("owner", "agent", "conversation")
     for run in raw.select(Run, where, params, related=related, also=ABOUT_A_TURN):
@@ -280,18 +294,6 @@ def turn(pk: UUID, release: str, horizon: datetime) -> Any:
         facts["previous_turn"] = int(position), json.loads(record)
         return run
     raise Run.DoesNotExist
-
-
-def stamp_version(pk: UUID, epoch: int, agent_id: int, digest: str) -> int | None:
-    """Give the run the published version that has this digest. None if there is none yet."""
-    version = """SELECT id FROM agents_app_agentversion
-        WHERE agent_id = %(agent)s AND digest = %(digest)s AND published_at IS NOT NULL"""
-    sql = f"""UPDATE agents_app_run SET version_id = ({version})
-        WHERE id = %(id)s AND epoch = %(epoch)s RETURNING version_id"""
-    if not connection.in_atomic_block:
-        sql += ", {unflushed}"  # It reaches the disk with the turn's first output, at the latest.
-    rows = raw.rows(sql, {"id": raw.key(pk), "epoch": epoch, "agent": agent_id, "digest": digest})
-    return rows[0][0] if rows else None
 
 
 def unsettled_calls(run_id: UUID) -> list[ToolCall]:
@@ -314,6 +316,9 @@ def update_call_if_leased(
     return bool(writes.send(writes.update(ToolCall, fields, where, *given)))
 
 
-def any_webhook_endpoint(user_id: Any) -> bool:
-    sql = "SELECT 1 FROM agents_app_webhookendpoint WHERE enabled AND (everyone OR user_id = %s)"
-    return bool(raw.rows(f"{sql} LIMIT 1", [*raw.stored(Run, {"owner": user_id}).values()]))
+def any_webhook_endpoint(run: Run) -> bool:
+    """A run that has just been locked knows already."""
+    if "has_webhooks" in vars(run):
+        return bool(vars(run)["has_webhooks"])
+    sql = f"SELECT {HAS_WEBHOOKS} FROM agents_app_run t WHERE id = %s"
+    return any(found for (found,) in raw.rows(sql, [raw.key(run.pk)]))

@@ -55,7 +55,10 @@ class Flusher(Protocol):
 
 
 class Lease:
-    """Without a ``writer``, what is appended is stored by the next ``commit``."""
+    """Without a ``writer``, what is appended is stored by the next ``commit``.
+
+    A ``version_id`` that is given to its run is stored by the next write of either sort.
+    """
 
     private = False  # the run is in its caller's transaction, which keeps any lock that it takes
 
@@ -146,6 +149,8 @@ class Lease:
                     raise LeaseLost
                 change.tail = self.tail
                 change.log(*taken)
+                if change.run.version_id is None and self.run.version_id:
+                    change.set(version_id=self.run.version_id)
                 result = write(change)
         except BaseException as error:
             # Output that may or may not be stored cannot be written again, or written past.

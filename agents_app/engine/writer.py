@@ -33,11 +33,12 @@ APPEND = """
     WITH free AS MATERIALIZED (
         SELECT id FROM agents_app_run WHERE id = ANY(%(ids)s) FOR NO KEY UPDATE SKIP LOCKED
     ), grown AS (
-        UPDATE agents_app_run run SET log_length = log_length + batch.count
+        UPDATE agents_app_run run SET log_length = log_length + batch.count,
+            version_id = COALESCE(run.version_id, batch.version)
         FROM unnest(
             %(ids)s::uuid[], %(epochs)s::integer[], %(floors)s::integer[], %(counts)s::integer[],
-            %(texts)s::text[]
-        ) WITH ORDINALITY batch (id, epoch, floor, count, text, number)
+            %(texts)s::text[], %(versions)s::bigint[]
+        ) WITH ORDINALITY batch (id, epoch, floor, count, text, version, number)
         WHERE run.id = ANY(ARRAY(SELECT id FROM free)) AND run.id = batch.id
             AND run.epoch = batch.epoch AND run.log_length >= batch.floor
         RETURNING run.id, run.log_length, batch.text, batch.number
@@ -156,6 +157,7 @@ def _store(batches: list[Batch]) -> dict[Lease, int]:
         "floors": [batch.lease.taken_up_to for batch in batches],
         "counts": [len(batch.entries) for batch in batches],
         "texts": [batch.text for batch in batches],
+        "versions": [batch.lease.run.version_id for batch in batches],
         "now": clock.now(),
     }
     return {batches[number - 1].lease: end for number, end in raw.rows(APPEND, given)}
@@ -168,5 +170,6 @@ def _store_one(batch: Batch) -> int | None:
         return None
     end = run.log_length + len(batch.entries)
     row = LogBatch(run_id=run.pk, end=end, entries=Encoded(batch.text))
-    sql.save_run(run.pk, lease.epoch, {"log_length": end}, row)
+    fields = {"log_length": end, "version_id": run.version_id or lease.run.version_id}
+    sql.save_run(run.pk, lease.epoch, fields, row)
     return end

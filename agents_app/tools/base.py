@@ -68,6 +68,7 @@ class BaseTool:
     atomic = False  # a call's database writes commit together with its result
     visible = True  # users are shown a call's arguments and result
     takes_context = True  # a call may use its ``ToolContext``
+    has_validators = True  # ``bind`` may call users' code, and so needs a thread and a time limit
     instructions = ""  # added to the agent's own while the turn has this tool
     target: dict[str, Any] | None = None  # stored with each call, if a name is not enough
     _timeout: float | None = None

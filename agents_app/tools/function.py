@@ -51,6 +51,7 @@ class Tool(ServerTool):
         self.function = function
         self.signature = Signature(function)
         self.takes_context = bool(self.signature.context_name)
+        self.has_validators = not self.signature.is_plain
         self.client = rest.pop("client", False)
         self.exposed: bool = rest.pop("exposed", False)
         name = rest.pop("name", "") or self.signature.name

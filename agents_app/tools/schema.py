@@ -4,7 +4,8 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum
-from typing import Annotated, Any, Literal, get_args, get_origin
+from types import EllipsisType, NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db.models import Model
@@ -16,6 +17,7 @@ from agents_app.cleaning import to_json
 from . import annotations, docstrings
 from .context import ToolContext
 
+PLAIN = (str, int, float, bool, NoneType)
 # What a strict type says of a Python value that it would take from JSON.
 _STRICT_ERRORS = {
     *("date_type", "datetime_type", "time_type", "time_delta_type", "bytes_type"),
@@ -77,6 +79,7 @@ class Signature:
         self.context_name: str | None = None
         fields: dict[str, Any] = {}
         notes: dict[str, list[str]] = {}
+        self.is_plain = True  # No code of its author's takes part in checking the arguments.
         # Fields get neutral names, as an argument may well be called "schema" or "json".
         self._names: dict[str, str] = {}
         for index, (name, parameter) in enumerate(parameters.items()):
@@ -96,6 +99,7 @@ class Signature:
                 self.context_name = name
                 continue
             default = ... if parameter.default is parameter.empty else parameter.default
+            self.is_plain &= _is_plain(hint) and isinstance(default, (*PLAIN, EllipsisType))
             fields[f"argument_{index}"] = (Annotated[hint, Field(alias=name)], default)
             notes[f"argument_{index}"] = [descriptions.get(name, "")]
             self._names[f"argument_{index}"] = name
@@ -120,6 +124,14 @@ class Signature:
         extra: Literal["forbid"] | None = "forbid" if exact and not self._takes_extras else None
         values = validated(self._model, arguments, extra)
         return {name: _whole(getattr(values, field), name) for field, name in self._names.items()}
+
+
+def _is_plain(hint: Any) -> bool:
+    if get_origin(hint) in (list, dict, Union, UnionType):
+        return all(map(_is_plain, get_args(hint)))
+    if get_origin(hint) is Literal:
+        return all(type(value) in PLAIN for value in get_args(hint))
+    return hint in PLAIN
 
 
 def _whole(value: Any, name: str) -> Any:

@@ -77,9 +77,9 @@ class TurnSetup:
         return conf.STALL_TIMEOUT if own is None else own
 
 
-def load_run(run_id: UUID) -> Any:
+def load_run(run_id: UUID, digest: str = "") -> Any:
     """A turn with its owner, agent and conversation, none of which is null for a turn."""
-    run = sql.turn(run_id, releases.digest(), outages.horizon())
+    run = sql.turn(run_id, releases.digest(), outages.horizon(), digest)
     has_groups = run.agent_has_groups
     run.may_proceed = access.permits(run.user, run.agent, run.tenant, has_groups=has_groups)
     if run.conversation.agent_id == run.agent_id:
@@ -88,7 +88,7 @@ def load_run(run_id: UUID) -> Any:
 
 
 def set_up(lease: Lease) -> TurnSetup:
-    run = load_run(lease.run.id)
+    run = load_run(lease.run.id, digest := versions.likely_digest(lease.run))
     if not run.may_proceed:
         raise Failure(_("You may no longer use this agent."), "forbidden", "setup")
     given, context, own_endpoint = TurnInput.of(run), RunContext.of(run), False
@@ -101,7 +101,7 @@ def set_up(lease: Lease) -> TurnSetup:
             inventory.defer_to_fuller_agent(run)
         parents = inherited.parents_of(run)
         if not given.direct:
-            versions.stamp(lease, run)
+            versions.stamp(lease, run, digest)
         if not given.direct and (choosers := inherited.having("get_model", agent, *parents)):
             own_endpoint = choice.follow(choosers[0], agent, context)
         config = registry.model_config(agent)

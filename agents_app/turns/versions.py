@@ -7,11 +7,11 @@ from django.utils.translation import gettext as _
 
 from agents_app.agents import restoring, versions
 from agents_app.auth.staff import staff_tenants
-from agents_app.db import sql
 from agents_app.engine.kinds import Failure
 from agents_app.engine.lease import Lease
 from agents_app.models import AgentRecord, AgentVersion, Conversation, Message, Run
 
+from .data import TurnInput
 from .submission import TURN
 
 
@@ -25,6 +25,7 @@ def choose(lease: Lease, run: Any) -> None:
     """Make ``run.agent`` the row of the turn's version, if that may not be the published one."""
     if run.conversation.preview and not may_preview(run.user):
         raise Failure(_("You may no longer use this private chat."), "forbidden", "setup")
+    run.version_id = run.version_id or lease.run.version_id
     if run.version_id is None and not run.parent_id and (version := _of_conversation(run)):
         _set(lease, run, version)
     # What is being tried out must not be mistaken for another model's work.
@@ -38,14 +39,21 @@ def row_of(run: Any, *, any_model: bool = True) -> AgentRecord:
     return restoring.row_for(record, run.version, any_model=any_model)
 
 
-def stamp(lease: Lease, run: Any) -> None:
-    """Give the published version to a turn that has none, once this worker is sure to run it."""
-    if run.version_id is None:
-        found = sql.stamp_version(run.id, lease.epoch, run.agent_id, versions.digest_of(run.agent))
-        if found is None:
-            _set(lease, run, versions.current(run.agent))
-        else:
-            run.version_id = lease.run.version_id = found
+def likely_digest(run: Run) -> str:
+    return versions.latest_digest(TurnInput.of(run).agent)
+
+
+def stamp(lease: Lease, run: Any, likely: str) -> None:
+    """Give the published version to a turn that has none, once this worker is sure to run it.
+
+    ``run`` was loaded with the ``likely`` digest.
+    """
+    if run.version_id is not None:
+        return
+    if versions.digest_of(run.agent) == likely and run.known_version_id:
+        run.version_id = lease.run.version_id = run.known_version_id  # stored by its next write
+    else:
+        _set(lease, run, versions.current(run.agent))
 
 
 def _set(lease: Lease, run: Any, version: AgentVersion) -> None:

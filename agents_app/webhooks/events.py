@@ -108,7 +108,7 @@ def rated(run: Run, rating: Feedback | None) -> None:
 
 
 def _announce(run: Run, wanted: str, event: str, data: Callable[[], dict[str, Any]]) -> None:
-    if not (run.tenant or sql.any_webhook_endpoint(run.owner_id)):
+    if not (run.tenant or sql.any_webhook_endpoint(run)):
         return
     audience = (Q(user=None) | Q(user=run.owner_id)) & Q(tenant__in={"", run.tenant})
     endpoints = list(WebhookEndpoint.objects.filter(audience, enabled=True, **{wanted: True}))

@@ -5,11 +5,12 @@ import threading
 import pytest
 from django.db import OperationalError, transaction
 
+from agents_app.agents import versions
 from agents_app.engine import log, transitions, wakeups, writer
 from agents_app.engine.changes import changing
 from agents_app.engine.lease import Lease, LeaseLost
 from agents_app.engine.writer import Writer, write_group
-from agents_app.models import Run
+from agents_app.models import AgentRecord, Run
 from agents_app.threads import start_thread
 from benchmarks.stack import wait_until
 
@@ -51,6 +52,16 @@ def test_the_writer_and_a_commit_keep_the_order(lease):
     append(lease, 4)
     write_group({lease})
     assert stored(lease) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    "store", [lambda lease: write_group({lease}), lambda lease: lease.commit(id)]
+)
+def test_a_version_is_stored_with_the_first_output(lease, store):
+    lease.run.version_id = versions.current(AgentRecord.objects.create(slug="versioned")).pk
+    append(lease, 1)
+    store(lease)
+    assert Run.objects.get().version.agent.slug == "versioned"
 
 
 def test_what_the_writer_gives_back_comes_first(lease):

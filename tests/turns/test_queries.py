@@ -20,7 +20,7 @@ from tests.chat.support import user_message
 from .support import declare
 
 # For a turn, and for each tool call in it. SQLite sends apart some that PostgreSQL gets together.
-TURN, CALL = {"postgresql": (13, 8), "sqlite": (23, 15)}[connection.vendor]
+TURN, CALL = {"postgresql": (10, 8), "sqlite": (21, 15)}[connection.vendor]
 
 
 @pytest.mark.parametrize("calls", [0, 2])

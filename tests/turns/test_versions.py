@@ -51,6 +51,22 @@ def quiet(db):
         yield
 
 
+def test_a_process_that_knows_a_version_notices_each_change_of_it(owner, settings, monkeypatch):
+    slug = declare(instructions="First.")
+    changes = [
+        lambda: None,
+        lambda: AgentRecord.objects.filter(slug=slug).update(max_steps=3),
+        lambda: monkeypatch.setattr(declared_agents[slug], "instructions", "Second."),
+        lambda: setattr(settings, "AGENTS_MODEL", "another"),
+    ]
+    numbers = []
+    with ScriptedModel(*["Done."] * 8):
+        for change in changes:
+            change()
+            numbers += [ask(owner, slug).version.number for _ in range(2)]
+    assert numbers == [1, 1, 2, 2, 3, 3, 4, 4]
+
+
 def test_a_turn_keeps_its_version_through_a_wait_an_edit_and_a_deploy(owner, settings):
     settings.AGENTS_MODEL = "old"
     slug = declare(refund, instructions="Old.", parameters={"temperature": 0})

@@ -23,6 +23,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from agents_app import clock
@@ -104,8 +105,8 @@ def prepare(
             raise InvalidArguments(f"There is no tool named {request.name!r}. Tools: {known}.")
         tool = tools[request.name]
         call.read_only, call.target = tool.read_only, tool.target
-        # Its types may have validators, which are users' code.
-        meant, values = runner.run(lambda: tool.read(call.arguments))
+        read = partial(tool.read, call.arguments)
+        meant, values = runner.run(read) if tool.has_validators else read()
         call.arguments = _within_depth(meant)
         verdict = ToolGuards(agent, run).before(call, tool, values)
         changed = verdict.value is not call.arguments
