@@ -52,7 +52,7 @@ LINES += ["$$\n\\unknown\n- a\n=\n$$", "run \\\nmore", "\\]"]
 MARKED = [r"\(\pi r^2\)", "$x_1$", "**提示：**请", "`a|b`", "www.example.com", "مرحبا", "*so*"]
 BLOCKS = ["$$\na\n- b\n$$", "\\[\nx^2\n\\]", "- [x] done\n- [ ] مرحبا", "3. a\n7. b", "> q"]
 BLOCKS += ["```md\nRun:\n```\nls\n```\n\n```py\nx = 1\n```\n```", "| a |\n|---|\n| b<br>c | d |"]
-BLOCKS += ['```python\ndef f():\n    """A\n\n    b"""\n```', "$$", "```"]
+BLOCKS += ['```python\ndef f():\n    """A\n\n    b"""\n```', "$$", "```", "```math\na\n\n+ b\n```"]
 
 
 def brief(text):
@@ -72,6 +72,9 @@ def test_all_usual_delimiters_are_typeset():
             assert f'<math display="block">{area}' in render(
                 shape.format(opening, r"\pi r^2", closing)
             )
+    assert f'<math display="block">{area}' in render("```math\n\\pi r^2\n```")
+    for unfit in ("```math\nx^2", "```math\nx^2\n", "```math\n\\unknown\n```"):
+        assert '<code class="language-math">' in render(unfit)
     assert "<li>" not in render("So:\n$$\na\n- b\n=\nc\n$$")
     assert words(shown_text(r"$5 for $x$, \(50% y\) \[1\]")) == "$5 for x , 50%y [1]"
     for text in (r"$$a &= b \\[2pt] c &= d \tag{7}$$", "\\begin{align}\na &= b\n\\end{align}"):

@@ -1,6 +1,6 @@
 """The routes of a conversation that edit a message, move between its versions, or copy from it."""
 
-from typing import Any
+from collections.abc import Callable
 
 from django.utils.translation import gettext_lazy as _
 from drf_spectacular.utils import OpenApiParameter
@@ -13,7 +13,7 @@ from agents_app.services import branches, copying, turns
 from agents_app.turns.branches import display
 
 from .base import ViewSet, validated
-from .openapi import ID, IDEMPOTENCY_KEY, documented
+from .openapi import ID, IDEMPOTENCY_KEY, F, documented
 from .runs import present
 from .senders import sender_of
 from .serializers import (
@@ -47,8 +47,10 @@ class CopySerializer(Shape):
     title = Text(required=False, help_text=_("By default, the original's."))
 
 
-def on_message(verb: str) -> Any:
-    return action(detail=True, methods=["post"], url_path=f"messages/(?P<message_id>.+)/{verb}")
+def on_message(verb: str) -> Callable[[F], F]:
+    path = f"messages/(?P<message_id>.+)/{verb}"
+    decorate: Callable[[F], F] = action(detail=True, methods=["post"], url_path=path)
+    return decorate
 
 
 class MessageActions(ViewSet):

@@ -35,16 +35,26 @@ def _cell(token: Token, env: Any) -> str:
 
 def _fence(token: Token, env: Any) -> str:
     language, _space, caption = " ".join(token.info.split()).partition(" ")
+    if token.info.strip() == "math" and _is_closed(token) and (html := _typeset(token, env)):
+        return f"<p>{html}</p>\n"
     html = code.highlight(token.content, language if env.get("colours", True) else "", env)
     attributes = {"class": language and f"language-{language}", "title": caption}
     return f"<pre><code{_attributes(attributes)}>{html}</code></pre>\n"
 
 
+def _is_closed(fence: Token) -> bool:
+    start, end = fence.map or (0, 0)
+    return fence.content.endswith("\n") and end - start == fence.content.count("\n") + 2
+
+
+def _typeset(token: Token, env: Any) -> str | None:
+    if not token.content.strip() or env.get("mail"):
+        return None
+    return mathml.typeset(token.content, display=bool(token.info))
+
+
 def _formula(token: Token, env: Any) -> str:
-    html = None
-    if token.content.strip() and not env.get("mail"):
-        html = mathml.typeset(token.content, display=bool(token.info))
-    if not html:
+    if not (html := _typeset(token, env)):
         written = escape(token.markup).replace("\n", "<br>\n")
         html = f'<code class="agents-latex">{written}</code>'
     return f"<p>{html}</p>\n" if token.block else html

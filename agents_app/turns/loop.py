@@ -349,7 +349,11 @@ class Loop:
             self.gate.leave()
             self._set_up()
         else:
-            raise Failure(str(error), f"model_{error.kind}", "stream") from error
+            message = str(error)
+            if error.kind in (kinds.AUTH, kinds.NOT_FOUND):
+                advice = _("The agent cannot answer until whoever set it up corrects a setting.")
+                message = f"{advice} {message}"
+            raise Failure(message, f"model_{error.kind}", "stream") from error
 
     def _check_limits(self) -> None:
         decisions.uphold_refusal(self.lease.run)  # a compaction function may have caught it

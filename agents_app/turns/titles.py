@@ -162,7 +162,8 @@ def _set_up(turn: Any) -> TurnSetup:
 
 def _excerpt(turn: Any) -> list[dict[str, Any]]:
     asked = turn.conversation.messages.filter(role=Message.Role.USER, superseded=False)
-    parts = asked.order_by("position").values_list("parts", flat=True).first() or []
+    asked = asked.filter(position__lt=turn.position).order_by("position")
+    parts = asked.values_list("parts", flat=True).last() or []
     question = text_of(parts) or " ".join(part.get("filename") or "" for part in parts)
     text = f"User: {question[:EXCERPT_CHARS]}\n\nAssistant: {str(turn.output)[:EXCERPT_CHARS]}"
     return [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": text}]

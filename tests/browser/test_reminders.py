@@ -67,5 +67,6 @@ def test_one_that_code_set_is_shown_and_a_late_cancel_says_so(chat, site, page):
     chat.button("Cancel “Water the plants”").click()
     api.post(f"schedules/{made}/run/").raise_for_status()
     chat.button("Cancel reminder").click()
-    expect(page.get_by_role("dialog").get_by_role("alert")).to_have_text("The schedule is done.")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("too late to cancel")
+    expect(page.get_by_text("No reminders are set.")).to_be_visible()
     assert "409" in chat.problems.pop()

@@ -71,7 +71,7 @@ def test_a_wrong_setting_ends_the_turn_at_once_and_is_named(owner, failure, caus
     with ScriptedModel(failure):
         run = ask(owner, declare(api_key="sk-secret"))
     assert run.status == "failed"
-    assert cause in run.error
+    assert run.error.startswith("The agent cannot answer until") and cause in run.error
     assert "sk-secret" not in run.error
     assert not Message.objects.filter(role="assistant").exists()
 

@@ -20,8 +20,8 @@ from .support import declare
 QUESTION = "Please tell me a long story. Now!"
 
 
-def say(conversation, *, in_page=True):
-    frame = {"id": uuid4().hex, "init": {"body": to_json({"messages": [user_message(QUESTION)]})}}
+def say(conversation, text=QUESTION, *, in_page=True):
+    frame = {"id": uuid4().hex, "init": {"body": to_json({"messages": [user_message(text)]})}}
     handler.start_turn(conversation, conversation.owner, frame, in_page=in_page)
     run_until_idle()
     conversation.refresh_from_db()
@@ -50,9 +50,13 @@ def titling(title, asked, *replies):
 def test_one_title_is_asked_for_after_the_first_answer(owner, written, title):
     conversation, asked = opened(owner), []
     with titling(written, asked, Fail(401, "No"), "Once.", "Twice.") as model:
-        assert [say(conversation) for _ in range(3)] == [QUESTION, title, title]
+        assert [say(conversation, q) for q in (QUESTION, "Again", "More")] == [
+            QUESTION,
+            title,
+            title,
+        ]
     assert (len(asked), len(model.requests)) == (1, 3)
-    assert asked[0]["messages"][-1]["content"] == f"User: {QUESTION}\n\nAssistant: Once."
+    assert asked[0]["messages"][-1]["content"] == "User: Again\n\nAssistant: Once."
     assert {run.kind for run in runs_for(owner)} == {"turn"}
 
 

@@ -121,7 +121,8 @@ export class Api {
     const { code, message } = data?.error ?? {};
     if (code === "unauthenticated" && this.signIn) throw new Error(this.text("signedOut"));
     if (message?.startsWith("CSRF")) throw new Error(this.text("unverified"));
-    throw new Error(message ?? this.text(response?.status === 413 ? "tooLargeForServer" : "unreachable"));
+    const reason = message ?? this.text(response?.status === 413 ? "tooLargeForServer" : "unreachable");
+    throw Object.assign(new Error(reason), { code });
   }
 
   #fetch(method, path, body) {

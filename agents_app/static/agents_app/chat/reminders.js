@@ -72,9 +72,11 @@ export class Reminders {
     try {
       await this.api.cancelSchedule(reminder.id);
     } catch (error) {
-      if (ui.refs.reminderDialog.open) show(problem, error.message);
-      else ui.notify(error.message);
-      return;
+      const ended = error.code === "conflict";
+      const reason = ended ? ui.text("reminder:ended", { text: reminder.input }) : error.message;
+      if (ui.refs.reminderDialog.open) show(ended ? ui.refs.reminderProblem : problem, reason);
+      else ui.notify(reason);
+      if (!ended) return;
     } finally {
       element.ariaBusy = "false";
     }
