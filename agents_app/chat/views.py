@@ -129,6 +129,7 @@ def widget_context(
             "loginUrl": resolve_url(settings.LOGIN_URL),
             "csrfHeader": csrf_header(),
             "maxMessageChars": conf.MAX_MESSAGE_CHARS,
+            "maxTitleChars": MAX_TITLE_CHARS,
             "maxFileBytes": conf.MAX_FILE_BYTES,
             "maxFiles": conf.MAX_FILES_PER_MESSAGE,
             **(_for_visitors(found.agent.slug, name, tenant) if visiting else {}),

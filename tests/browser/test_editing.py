@@ -81,6 +81,7 @@ def test_an_earlier_question_is_edited_with_its_files(chat, script, site, tmp_pa
     original = page.url
     chat.button("Continue in a new chat").nth(1).click()
     expect(page).not_to_have_url(original)
+    expect(page.get_by_role("heading", level=1)).to_have_text("Copy of Hello")
     chat.expect_finished("Re: Hello")
     chat.say("Elsewhere")
     chat.expect_finished("Re: Hello", "Re: Elsewhere")

@@ -3,6 +3,8 @@
 import pytest
 from websockets.exceptions import ConnectionClosed
 
+from agents_app.services import tickets
+
 pytestmark = pytest.mark.full
 
 CHANGED = "agents_list_changed"
@@ -23,7 +25,13 @@ def test_only_the_owner_is_told_and_only_that_it_changed(server, dial, name):
 
 @pytest.mark.parametrize(
     ("query", "origin", "code"),
-    [("view=page", None, 4401), ("view=page", "https://other.example", 4403), ("", None, 4404)],
+    [
+        ("view=page", None, 4401),
+        ("view=page&invitation=any", None, 4401),
+        (f"view=page&token={tickets.PREFIX}any", None, 4401),
+        ("view=page", "https://other.example", 4403),
+        ("", None, 4404),
+    ],
 )
 def test_it_is_refused_like_any_other(dial, query, origin, code):
     with pytest.raises(ConnectionClosed) as closed:

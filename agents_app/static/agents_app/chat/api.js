@@ -42,8 +42,8 @@ export class Api {
   }
 
   /** A new conversation with the messages up to this one. */
-  copy(id, messageId) {
-    return this.#call("POST", `conversations/${id}/messages/${encodeURIComponent(messageId)}/copy/`, {});
+  copy(id, messageId, title) {
+    return this.#call("POST", `conversations/${id}/messages/${encodeURIComponent(messageId)}/copy/`, { title });
   }
 
   messagesBefore(id, before) {

@@ -67,13 +67,14 @@ export class Versions {
   }
 
   async fork(message) {
-    const { api, conversation, sidebar, ui } = this.app;
+    const { api, config, conversation, sidebar, ui } = this.app;
     if (this.#forking) return;
     this.#forking = true;
     try {
       const listed = await sidebar.lookUp(conversation);
       if (!listed) throw new Error(ui.text("unreachable"));
-      const { agent, name, title } = await api.copy(listed.id, message.id);
+      const wanted = [...ui.text("copyOf", { title: listed.title || ui.text("untitled") })];
+      const { agent, name, title } = await api.copy(listed.id, message.id, wanted.slice(0, config.maxTitleChars).join(""));
       if (conversation === this.app.conversation) this.listener.navigate({ agent, name, title });
       ui.announce(ui.text("forked"));
     } catch (error) {
