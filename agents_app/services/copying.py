@@ -23,7 +23,7 @@ from agents_app.turns import submission
 from agents_app.turns.branches import tree
 from agents_app.turns.transcript import HIDDEN_CALLS, Part, is_settled
 
-from . import branches, conversations, deletion
+from . import branches, conversations, deletion, skills
 
 MAX_MESSAGES = 10_000
 MAX_BYTES = 50_000_000
@@ -45,7 +45,9 @@ def copy(
         raise _taken()
     new.title = conversations.checked_title(new, title) if title else conversation.title
     messages, summary = _read(conversation, message_id, new)
-    files = _files_of(conversation, messages)
+    named = {found for message in messages for found in _UUID.findall(to_json(_content(message)))}
+    files = _files_of(conversation, named)
+    outputs = {pk: str(uuid4()) for pk in skills.output_ids(conversation) & named}
     try:
         with transaction.atomic():
             new.save(force_insert=True)
@@ -54,7 +56,7 @@ def copy(
     # Until it is filled it is unused, so it is in no list, and the sweep takes it after a crash.
     try:
         ids = {str(file.pk): str(intake.copy(file, new).pk) for file in files}
-        _fill(new, conversation, messages, summary, ids)
+        _fill(new, conversation, messages, summary, ids | outputs, outputs)
     except Exception:
         deletion.delete_conversation(new)
         raise
@@ -85,8 +87,7 @@ def _read(
         return list(rows.defer("terms")), summary
 
 
-def _files_of(conversation: Conversation, messages: list[Message]) -> list[Attachment]:
-    named = {found for message in messages for found in _UUID.findall(to_json(_content(message)))}
+def _files_of(conversation: Conversation, named: set[str]) -> list[Attachment]:
     ids = [pk for pk in conversation.attachments.values_list("pk", flat=True) if str(pk) in named]
     if len(ids) > MAX_FILES:
         raise TooLarge(_("A copy can have %d files. Copy from an earlier message.") % MAX_FILES)
@@ -99,6 +100,7 @@ def _fill(
     messages: list[Message],
     summary: Compaction | None,
     file_ids: dict[str, str],
+    output_ids: dict[str, str],
 ) -> None:
     copies = [
         Message(
@@ -114,6 +116,7 @@ def _fill(
         if locked.next_position != new.next_position:  # Somebody has written to it by its name.
             raise _taken()
         Message.objects.bulk_create(copies, tree.BATCH)
+        skills.copy_outputs(original, new, output_ids)
         if summary:
             summary.pk, summary.conversation = None, new
             summary.summary = _with_ids(summary.summary, file_ids)

@@ -50,6 +50,21 @@ def files_of(conversation: Conversation) -> QuerySet[Any]:
     return StoredFile.objects.filter(scope=str(conversation.id)).defer("data")
 
 
+def output_ids(conversation: Conversation) -> set[str]:
+    if not installed():
+        return set()
+    outputs = files_of(conversation)
+    return {*map(str, outputs.exclude(batch=outputs.model.WORKSPACE).values_list("pk", flat=True))}
+
+
+def copy_outputs(original: Conversation, new: Conversation, ids: dict[str, str]) -> None:
+    """Store each of these outputs again, under the id that it is mapped to."""
+    for old_id, new_id in ids.items():
+        if file := files_of(original).defer(None).filter(pk=old_id).first():
+            file.pk, file.scope = new_id, str(new.id)
+            file.save(force_insert=True)
+
+
 def output_for_visitor(key: str | None, file_id: UUID) -> tuple[bytes, str]:
     """The bytes and name of a script's output. The workspace is closed to visitors."""
     if key and installed():

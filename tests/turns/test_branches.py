@@ -26,6 +26,7 @@ from agents_app.testing import Call, Fail, ScriptedModel, run_until_idle
 from agents_app.turns.branches import tree
 from agents_app.turns.context.effects import has_hidden_calls
 from agents_app.turns.transcript import text_of
+from skills_app.stored import StoredScope
 from tests.api.conftest import Api, refusal
 from tests.shop.models import Effect
 
@@ -285,3 +286,19 @@ def test_a_copy_stands_alone_and_runs_nothing(chat, monkeypatch):
     assert whole.messages[3]["parts"][-1]["state"] == "output-error"
     whole.send("q3", "b1")
     assert "Sum" in str(whole.request) and Effect.objects.count() == 1
+
+
+def test_a_copy_has_the_files_that_its_scripts_put_out(chat):
+    scope = StoredScope(str(chat.conversation.pk))
+    files = scope.keep_outputs({"chart.svg": b"<svg/>"})
+    scope.keep_outputs({"later.txt": b"Of a message that is not copied"})
+    chat.send("q0", "a0")
+    call = {"type": "tool-run_skill_script", "toolCallId": "c", "state": "output-available"}
+    parts = [call | {"input": {}, "output": {"files": files}}]
+    Message.objects.filter(role="assistant").update(parts=parts)
+
+    copy = chat.copy(1)
+    assert chat.api.delete(chat.url).status_code == 204
+    [file] = copy.messages[1]["parts"][0]["output"]["files"]
+    assert copy.api.get(f"{copy.url}files/{file['id']}/").content == b"<svg/>"
+    assert len(copy.api.get(f"{copy.url}files/").json()["results"]) == 1
