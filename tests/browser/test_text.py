@@ -65,6 +65,9 @@ def test_an_answer_comes_out_as_meant_live_and_after_a_reload(chat, script, tmp_
     expect(answer.locator("math")).to_have_count(3)
     expect(answer.locator("math[display]").first).to_have_css("math-style", "normal")
     expect(answer.locator("mtable").first).to_have_css("math-style", "normal")
+    page.wait_for_function("() => [...document.fonts].some((font) => font.status === 'loaded')")
+    root = answer.locator("msqrt")
+    assert root.bounding_box()["width"] > root.locator("> *").bounding_box()["width"] + 5
     expect(answer).to_contain_text("It costs $5 and $12, and 2*3*4 is in __init__.py.")
     expect(answer.locator("strong")).to_have_text("提示：")
     expect(answer.get_by_role("link")).to_have_attribute("href", "https://example.com/t/17")

@@ -6,7 +6,8 @@ from rest_framework.response import Response
 
 POLICY = (
     "default-src 'none'; script-src 'nonce-{0}'; style-src 'nonce-{0}'; connect-src 'self';"
-    " img-src 'self'; require-trusted-types-for 'script'; trusted-types agents-chat"
+    " img-src 'self'; font-src 'self'; require-trusted-types-for 'script';"
+    " trusted-types agents-chat"
 )
 
 
