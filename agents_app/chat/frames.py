@@ -8,7 +8,7 @@ from agents_app.engine.log import Entry
 from agents_app.models import ENDINGS, Run, Status
 from agents_app.turns.data import TurnInput
 from agents_app.turns.streams import message_id
-from agents_app.turns.transcript import Outline
+from agents_app.turns.transcript import Outline, is_delta
 
 Frame = dict[str, Any]
 
@@ -72,6 +72,8 @@ class RunFrames:
 
     def feed(self, entry: Entry) -> list[Frame]:
         self.position += 1
+        if is_delta(entry):
+            return self._chunk(entry)  # The outline keeps no text.
         if self._answer.is_stale(entry):
             return []
         self._answer.extend([entry])

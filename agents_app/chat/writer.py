@@ -9,6 +9,8 @@ from agents_app.services.conversations import snapshot
 
 from .frames import Frame
 
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
 
 class SocketWriter:
     is_page = False  # Our own page takes a change to a call without the whole message.
@@ -18,7 +20,7 @@ class SocketWriter:
         self.send_text = send_text
 
     async def send_frame(self, frame: Frame) -> None:
-        await self.send_text(json.dumps(frame, separators=(",", ":")))
+        await self.send_text(_encode(frame))
 
     async def send_snapshot(self, without: set[str], *, connect: bool) -> None:
         messages = await in_thread(snapshot, self.conversation_id, without=without)

@@ -1,9 +1,12 @@
 """Group commit: one transaction stores the buffered output of every run in the process."""
 
 import logging
+import math
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import nullcontext
+from itertools import islice
 from typing import NamedTuple
 
 from django.db import connection, transaction
@@ -24,8 +27,10 @@ logger = logging.getLogger(__name__)
 
 # Under load the interval stretches, by FLUSH_INTERVAL for each this many runs, up to a limit.
 RUNS_PER_STRETCH = 20
-MAX_STRETCH = 3
+MAX_STRETCH = 4
 BUSY = 8
+# A group is stored, published and shown as a whole, so its first run waits for its last.
+MAX_GROUP = 100
 
 # One statement, and so one trip and one commit. It skips the rows that are locked, and appends only
 # under the lease's epoch, to a log that has lost nothing that the lease took to be stored.
@@ -37,7 +42,7 @@ APPEND = """
             version_id = COALESCE(run.version_id, batch.version)
         FROM unnest(
             %(ids)s::uuid[], %(epochs)s::integer[], %(floors)s::integer[], %(counts)s::integer[],
-            %(texts)s::text[], %(versions)s::bigint[]
+            string_to_array(%(texts)s, chr(10)), %(versions)s::bigint[]
         ) WITH ORDINALITY batch (id, epoch, floor, count, text, version, number)
         WHERE run.id = ANY(ARRAY(SELECT id FROM free)) AND run.id = batch.id
             AND run.epoch = batch.epoch AND run.log_length >= batch.floor
@@ -53,22 +58,23 @@ APPEND = """
 class Writer:
     def __init__(self) -> None:
         self._lock = threading.Condition()
-        self._waiting: set[Lease] = set()
+        self._waiting: dict[Lease, float] = {}  # since when, the earliest first
         self._urgent: set[Lease] = set()
-        self._due = self._urgent_due = 0.0
+        self._urgent_due = 0.0
         self._stretch = 1.0
         self._stopped = False
 
     def flush_soon(self, lease: Lease, *, urgent: bool) -> None:
+        # No lock is needed here: a lease stops waiting before its buffer is taken.
+        if lease in self._waiting and not urgent:
+            return
         with self._lock:
             if urgent:
                 self._urgent.add(lease)
+            else:
+                self._waiting.setdefault(lease, time.monotonic())
+            if len(self._urgent if urgent else self._waiting) == 1:
                 self._lock.notify()
-                return
-            if not self._waiting:
-                self._due = time.monotonic() + conf.FLUSH_INTERVAL * self._stretch
-                self._lock.notify()
-            self._waiting.add(lease)
 
     def stop(self) -> None:
         with self._lock:
@@ -94,18 +100,25 @@ class Writer:
         with self._lock:
             while not self._stopped:
                 now = time.monotonic()
-                if self._waiting and now >= self._due:
-                    group, self._waiting, self._urgent = self._waiting | self._urgent, set(), set()
-                    self._stretch = min(1 + len(group) / RUNS_PER_STRETCH, MAX_STRETCH)
-                    return group
-                # Under load, a first token too may wait a moment for others to share its commit.
-                if self._urgent and (len(self._waiting) < BUSY or now >= self._urgent_due):
-                    group, self._urgent = self._urgent, set()
-                    self._urgent_due = now + conf.FLUSH_INTERVAL * self._stretch
-                    return group
-                due = min(self._due, self._urgent_due) if self._urgent else self._due
-                self._lock.wait(due - now if self._waiting else None)
+                oldest = next(iter(self._waiting.values()), math.inf)
+                due = oldest + conf.FLUSH_INTERVAL * self._stretch
+                if now >= due:
+                    self._stretch = min(1 + len(self._waiting) / RUNS_PER_STRETCH, MAX_STRETCH)
+                    return self._take({*islice(self._waiting, MAX_GROUP)})
+                if self._urgent:
+                    # Under load, a first token too may wait a moment to share a commit.
+                    if len(self._waiting) < BUSY or now >= self._urgent_due:
+                        return self._take(set())
+                    due = min(due, self._urgent_due)
+                self._lock.wait(None if due == math.inf else due - now)
             return set()
+
+    def _take(self, leases: set[Lease]) -> set[Lease]:
+        group, self._urgent = leases | self._urgent, set()
+        self._urgent_due = time.monotonic() + conf.FLUSH_INTERVAL
+        for lease in group:
+            self._waiting.pop(lease, None)
+        return group
 
 
 class Batch(NamedTuple):
@@ -152,15 +165,20 @@ def _store(batches: list[Batch]) -> dict[Lease, int]:
     if connection.vendor != "postgresql":
         return {batch.lease: end for batch in batches if (end := _store_one(batch))}
     given = {
-        "ids": [batch.lease.run.pk for batch in batches],
-        "epochs": [batch.lease.epoch for batch in batches],
-        "floors": [batch.lease.taken_up_to for batch in batches],
-        "counts": [len(batch.entries) for batch in batches],
-        "texts": [batch.text for batch in batches],
-        "versions": [batch.lease.run.version_id for batch in batches],
+        "ids": _array(batch.lease.run.pk.hex for batch in batches),
+        "epochs": _array(batch.lease.epoch for batch in batches),
+        "floors": _array(batch.lease.taken_up_to for batch in batches),
+        "counts": _array(len(batch.entries) for batch in batches),
+        "texts": "\n".join(batch.text for batch in batches),  # Compact JSON has no line breaks.
+        "versions": _array(batch.lease.run.version_id or "NULL" for batch in batches),
         "now": clock.now(),
     }
     return {batches[number - 1].lease: end for number, end in raw.rows(APPEND, given)}
+
+
+def _array(values: Iterable[int | str]) -> str:
+    """Of values that need no quoting. psycopg would examine each one, which is slow."""
+    return "{" + ",".join(map(str, values)) + "}"
 
 
 def _store_one(batch: Batch) -> int | None:

@@ -69,6 +69,7 @@ class Feed:
         self._receiver: asyncio.Task[None] | None = None
         self._poller: asyncio.Task[None] | None = None
         self._joining: set[asyncio.Task[None]] = set()
+        self._heard: dict[str, float] = {}  # when each run's log last had a notification
         self._layer_down = False
 
     async def add(self, subscription: Subscription) -> None:
@@ -111,9 +112,15 @@ class Feed:
                 logger.warning("Could not receive from the channel layer. %r", error)
                 await asyncio.sleep(1)
             else:
-                for notification in message["news"]:
-                    for subscription in self._topics.get(notification["topic"], ()):
-                        subscription.deliver(notification)
+                self._deliver(message["news"])
+
+    def _deliver(self, notifications: list[Notification]) -> None:
+        now = time.monotonic()
+        for notification in notifications:
+            for subscription in self._topics.get(notification["topic"], ()):
+                subscription.deliver(notification)
+                if notification["type"] == "log":
+                    self._heard[notification["run"]] = now
 
     async def _poll_forever(self) -> None:
         while True:
@@ -125,11 +132,16 @@ class Feed:
                 logger.warning("Could not check on viewers. %r", error)
 
     async def _poll(self) -> None:
+        # A log whose notifications are arriving is left alone, however late they are. Sending its
+        # viewers to the database would make a process that has fallen behind fall further.
+        lately = time.monotonic() - conf.VIEWER_POLL_INTERVAL / 2
+        self._heard = {run: at for run, at in self._heard.items() if at > lately}
         viewers = [viewer for viewers in self._topics.values() for viewer in viewers]
         if not viewers:
             return
         watching = [viewer for viewer in viewers if viewer.revision is not None]
         runs = {run_id for viewer in viewers for run_id in viewer.positions}
+        runs = {run_id for run_id in runs if run_id.hex not in self._heard}
         revisions = await in_thread(_lookup, Conversation, "revision", {v.id for v in watching})
         lengths = await in_thread(_lookup, Run, "log_length", runs)
         # A notification may still be on its way, and a needless read would slow a busy process.
@@ -137,7 +149,9 @@ class Feed:
         behind = {v for v in watching if (v.revision or 0) < revisions.get(v.id, math.inf)}
         for viewer in viewers:
             if viewer in behind or any(
-                run_id in runs and position < lengths.get(run_id, math.inf)
+                run_id in runs
+                and run_id.hex not in self._heard
+                and position < lengths.get(run_id, math.inf)
                 for run_id, position in viewer.positions.items()
             ):
                 viewer.deliver({"type": "changed"})

@@ -52,9 +52,14 @@ def revealed(parts: list[Part], replays: Mapping[str, Any] | None) -> list[Part]
     return [part | hidden.get(part.get("toolCallId"), {}) for part in parts]
 
 
+def is_delta(entry: Chunk) -> bool:
+    """Whether the entry only adds text to a part that is open."""
+    return entry.get("type") in ("text-delta", "reasoning-delta")
+
+
 def _grows(entry: Chunk) -> str | None:
     """The id of the part that the entry adds text to."""
-    return entry["id"] if entry.get("type") in ("text-delta", "reasoning-delta") else None
+    return entry["id"] if is_delta(entry) else None
 
 
 class PartialAnswer:

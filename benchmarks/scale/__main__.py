@@ -10,18 +10,19 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from benchmarks.scale import ceiling, fairness, memory, sockets, stored, streams
+from benchmarks.scale import ceiling, fairness, memory, pairs, sockets, stored, streams
 from benchmarks.stack import MissingProgram
 
 SCENARIOS: dict[str, ModuleType] = {
     "streams": streams,
+    "pairs": pairs,
     "fairness": fairness,
     "sockets": sockets,
     "memory": memory,
     "stored": stored,
     "ceiling": ceiling,
 }
-DEFAULT = ["streams", "fairness", "sockets", "memory", "stored"]
+DEFAULT = ["streams", "pairs", "fairness", "sockets", "memory", "stored"]
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -33,8 +33,8 @@ async def measure(site: Site, options: argparse.Namespace) -> dict[str, Any]:
         firsts = range(done, mark, TURNS_PER_CONVERSATION)
         conversations = [range(n, min(n + TURNS_PER_CONVERSATION, mark)) for n in firsts]
         broken += sum(await each(partial(_converse, site), conversations))
-        worker.append(resident_mb(site.worker))
-        web.append(resident_mb(site.web))
+        worker.append(resident_mb(site.workers[0]))
+        web.append(resident_mb(site.webs[0]))
         figures.add(f"worker memory after {mark} turns", worker[-1], "MB")
     figures.add("turns a second", count / (time.monotonic() - started))
     figures.add("turns failed, or with a word lost or doubled", broken, at_most=0)

@@ -1,6 +1,7 @@
-"""What every scenario loads: one web process and one worker, on servers of their own."""
+"""What every scenario loads: web processes and workers, on servers of their own."""
 
 import asyncio
+import itertools
 import resource
 import time
 from collections.abc import Awaitable, Callable, Iterable
@@ -23,20 +24,23 @@ AT_ONCE = 20
 
 
 class Site:
-    def __init__(self, stack: Stack, model: Model) -> None:
+    def __init__(self, stack: Stack, model: Model, pairs: int) -> None:
         self.stack, self.model = stack, model
         self.most_connections = {"web": 0, "worker": 0}
         self._clients: list[Client] = []
         self._token = stack.token()
         # PostgreSQL then says whose each connection and statement is.
         stack.env["PGAPPNAME"] = "web"
-        self.web = stack.start_web()
+        self._ports = [stack.port, *(free_port() for _ in range(pairs - 1))]
+        self.webs = [stack.start_web(port=port) for port in self._ports]
         stack.env["PGAPPNAME"] = "worker"
-        self.worker = stack.start_worker()
+        self.workers = [stack.start_worker() for _ in range(pairs)]
+        self._next_port = itertools.cycle(self._ports)
 
     async def connect(self, conversation: str) -> Client:
+        """To each web process in turn, as a load balancer would."""
         path = f"/agents/stock/{conversation}?token={self._token}"
-        self._clients.append(client := await Client.connect(self.stack.port, path))
+        self._clients.append(client := await Client.connect(next(self._next_port), path))
         return client
 
     def disconnect(self) -> None:
@@ -45,8 +49,12 @@ class Site:
 
     async def warm_up(self) -> None:
         """So that what a process does only once is not measured."""
-        client = await self.connect("warm-up")
-        if not (turn := await client.turn("warm-up 5")).is_whole(5):
+        # Any worker may take a turn, so several are started when there is a choice.
+        await each(self._first_turn, range(1 + 5 * (len(self.workers) - 1)))
+
+    async def _first_turn(self, number: int) -> None:
+        client = await self.connect(name := f"warm-up-{number}")
+        if not (turn := await client.turn(f"{name} 5")).is_whole(5):
             raise RuntimeError(f"The first turn went wrong: {turn.frames}")
 
     def cpu_seconds(self) -> dict[str, float]:
@@ -66,8 +74,10 @@ class Site:
                 await asyncio.sleep(0.25)
 
 
-def on_fresh_site(measure: Callable[[Site, T], Awaitable[R]], options: T, *, files: int = 0) -> R:
-    """``files`` is how many sockets one process will hold."""
+def on_fresh_site(
+    measure: Callable[[Site, T], Awaitable[R]], options: T, *, files: int = 0, pairs: int = 1
+) -> R:
+    """``files`` is how many sockets one process will hold. A pair is a web and a worker."""
     _allow_open_files(files + SPARE_FILES)
     port = free_port()
     env = {"AGENTS_MODEL": "bench", "OPENAI_BASE_URL": f"http://127.0.0.1:{port}/v1"}
@@ -86,7 +96,7 @@ def on_fresh_site(measure: Callable[[Site, T], Awaitable[R]], options: T, *, fil
         Postgres(fsync=True) as postgres,
         Stack(postgres, settings="benchmarks.settings", env=env) as stack,
     ):
-        return uvloop.run(load(Site(stack, Model())))
+        return uvloop.run(load(Site(stack, Model(), pairs)))
 
 
 async def each(action: Callable[[T], Awaitable[R]], items: Iterable[T]) -> list[R]:

@@ -32,7 +32,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
 async def measure(site: Site, options: argparse.Namespace) -> dict[str, Any]:
     count, idle = options.sockets, options.idle
     figures = Figures(f"sockets: {count} idle for {idle} s")
-    empty, started = resident_mb(site.web), time.monotonic()
+    empty, started = resident_mb(site.webs[0]), time.monotonic()
     clients = await each(site.connect, map(str, range(count)))
     figures.add("sockets opened a second", count / (time.monotonic() - started))
 
@@ -40,7 +40,7 @@ async def measure(site: Site, options: argparse.Namespace) -> dict[str, Any]:
     queries = await _count_queries(site.stack.postgres, idle)
     cpu, elapsed = site.cpu_since(before), time.monotonic() - started
 
-    full = resident_mb(site.web)
+    full = resident_mb(site.webs[0])
     figures.add("memory, web", full, "MB")
     figures.add("memory per socket", (full - empty) * 1000 / count, "kB", at_most=SOCKET_KB)
     connections = site.most_connections["web"]

@@ -17,7 +17,7 @@ from benchmarks.scale.options import positive
 from benchmarks.scale.site import LOAD, Site, each, on_fresh_site, resident_mb
 
 DELAY_MS = 250
-# These two are promised for this many turns, and only reported beyond.
+# These two are promised for this many turns on one worker, and only reported beyond.
 SIZED_FOR = 200
 WORKER_MB = 300
 WORKER_CONNECTIONS = 20
@@ -29,15 +29,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--steady", type=positive, default=20, help="seconds with all streaming")
 
 
-def run(options: argparse.Namespace) -> dict[str, Any]:
-    return on_fresh_site(measure, options, files=2 * options.turns)
+def run(options: argparse.Namespace, pairs: int = 1) -> dict[str, Any]:
+    return on_fresh_site(measure, options, files=2 * options.turns, pairs=pairs)
 
 
 async def measure(site: Site, options: argparse.Namespace) -> dict[str, Any]:
     count, ramp, steady = options.turns, options.ramp, options.steady
     words = math.ceil((count / ramp + steady) * WORDS_PER_SECOND)
+    pairs = len(site.workers)
+    name = "streams" if pairs == 1 else f"streams on {pairs} web processes and {pairs} workers"
     figures = Figures(
-        f"streams: {count} turns of {words} words at {WORDS_PER_SECOND} a second,"
+        f"{name}: {count} turns of {words} words at {WORDS_PER_SECOND} a second,"
         f" started at {ramp} a second"
     )
     clients = await each(site.connect, map(str, range(count)))
@@ -58,7 +60,7 @@ async def measure(site: Site, options: argparse.Namespace) -> dict[str, Any]:
     load = cpu.pop(LOAD)
     for name, seconds in {**cpu, "whole site": sum(cpu.values()), LOAD: load}.items():
         figures.add(f"CPU per token, {name}", seconds / (count * words) * 1e6, "µs")
-    _add_resources(figures, site, promised=count <= SIZED_FOR)
+    _add_resources(figures, site, promised=count <= SIZED_FOR and pairs == 1)
     return figures.result()
 
 
@@ -82,7 +84,11 @@ def _add_delays(figures: Figures, site: Site, turns: list[Turn]) -> None:
 def _add_resources(figures: Figures, site: Site, *, promised: bool) -> None:
     memory, connections = (WORKER_MB, WORKER_CONNECTIONS) if promised else (None, None)
     most = site.most_connections
-    figures.add("peak memory, worker", resident_mb(site.worker, peak=True), "MB", at_most=memory)
-    figures.add("peak memory, web", resident_mb(site.web, peak=True), "MB")
+    worker, web = (
+        max(resident_mb(process, peak=True) for process in processes)
+        for processes in (site.workers, site.webs)
+    )
+    figures.add("peak memory, worker", worker, "MB", at_most=memory)
+    figures.add("peak memory, web", web, "MB")
     figures.add("peak database connections, worker", most["worker"], at_most=connections)
     figures.add("peak database connections, web", most["web"])

@@ -2,7 +2,7 @@ from argparse import Namespace
 
 import pytest
 
-from benchmarks.scale import fairness, memory, sockets, streams
+from benchmarks.scale import fairness, memory, pairs, sockets, streams
 from benchmarks.scale.site import on_fresh_site
 from tests.stack.fixtures import needing_programs
 
@@ -30,3 +30,11 @@ def test_each_scenario_measures_a_small_load():
     assert idle["queries a second, worker"] > 0
     assert short["worker memory after 3 turns"] > 0
     assert fair["background turns completed"] == 5
+
+
+@pytest.mark.full
+def test_streams_are_measured_on_two_web_processes_and_two_workers():
+    with needing_programs():
+        figures = pairs.run(Namespace(turns=4, ramp=25, steady=1, pairs=2))["figures"]
+    assert figures[BROKEN]["value"] == 0
+    assert figures["CPU per token, worker"]["value"] > 0

@@ -128,3 +128,22 @@ def test_entries_that_race_with_commits_are_stored_once_and_in_order(settings):
         flusher.stop()
         thread.join(20)
     assert stored(lease) == list(range(100))
+
+
+def test_a_crowd_is_stored_in_groups_with_the_longest_waiting_first(settings, monkeypatch):
+    settings.AGENTS_FLUSH_INTERVAL = 0
+    monkeypatch.setattr(writer, "MAX_GROUP", 2)
+    groups, flusher = [], Writer()
+
+    def note(leases):
+        groups.append(leases)
+        if len(groups) == 3:
+            flusher.stop()
+        return set()
+
+    monkeypatch.setattr(writer, "write_group", note)
+    for lease in "abacdef":
+        flusher.flush_soon(lease, urgent=False)
+    flusher.flush_soon("f", urgent=True)
+    start_thread("writer", flusher.run).join(20)
+    assert groups == [{"a", "b", "f"}, {"c", "d"}, {"e"}]

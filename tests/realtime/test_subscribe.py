@@ -3,9 +3,12 @@
 import asyncio
 from uuid import uuid4
 
+import pytest
 from channels.layers import get_channel_layer
 
-from agents_app.realtime.publish import group_name
+from agents_app.engine import transitions, wakeups
+from agents_app.models import Run
+from agents_app.realtime.publish import group_name, log_notification
 from agents_app.realtime.subscribe import subscribe
 
 
@@ -29,3 +32,23 @@ def test_a_viewer_outlives_the_layers_group_expiry(settings):
             return await asyncio.wait_for(subscription.next(), 10)
 
     assert asyncio.run(listen()) == notification
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_viewer_that_is_behind_reads_the_database_only_once_notifications_stop(settings):
+    settings.AGENTS_VIEWER_POLL_INTERVAL = 0.4
+    with wakeups.muted():
+        run = transitions.accept(kind="test")
+    Run.objects.update(log_length=1000)
+    late = {"news": [log_notification(run, 0, "[]")]}
+
+    async def listen():
+        async with subscribe(run.topic) as subscription:
+            subscription.positions, heard = {run.id: 0}, set()
+            for _ in range(100):
+                await get_channel_layer().group_send(group_name(run.topic), late)
+                heard.add((await subscription.next())["type"])
+                await asyncio.sleep(0.01)
+            return heard, await asyncio.wait_for(subscription.next(), 10)
+
+    assert asyncio.run(listen()) == ({"log"}, {"type": "changed"})

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from abc import abstractmethod
 from base64 import b64encode
 from collections.abc import Callable, Mapping
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 MAX_EVENT_BYTES = 16 * 1024 * 1024
 _DRAIN_SECONDS = 0.05
 _GET_SECONDS = 2
+_ONE_EVENT = re.compile(rb"data: ([^\r\n]*)\n\n").fullmatch
 _decode = json.JSONDecoder(strict=False).decode
 
 Event = tuple[bytes, bytes]  # Its type, empty for an ordinary one, and its data.
@@ -274,6 +276,10 @@ class EventParser:
         """The events that this read completes."""
         if not read:
             return []
+        # Nearly every read of a live stream is one whole event of one line.
+        if not (self._unfinished or self._data or self._type) and (whole := _ONE_EVENT(read)):
+            self._after_cr = False
+            return [(b"", whole[1])]
         lines = read.splitlines()
         if self._after_cr and read.startswith(b"\n"):
             del lines[0]
