@@ -58,7 +58,7 @@ def test_an_injected_message_waits_for_the_next_step(chat, script, tmp_path):
     expect(chat.input).to_be_focused()
     for _view in ("live", "reloaded"):
         notes = chat.page.locator(".ac-queued .ac-note")
-        expect(notes).to_contain_text(["Queued", "the agent reads this at its next step"])
+        expect(notes).to_contain_text(["Queued", "reads this as soon as it can"])
         expect(chat.page.get_by_role("link", name="Count")).to_be_visible()
         chat.page.reload()
     chat.input.fill("And another thing")
