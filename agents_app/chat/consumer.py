@@ -80,12 +80,11 @@ class Handshake:
         own_page = origin is None or origins.is_own(origin, self._headers.get("host", ""))
         if not own_page and not origins.is_listed(origin or ""):
             raise Forbidden(_("Pages from this address may not connect."))
-        in_chat = "agent" in self._route  # Invitations and tickets open nothing else.
-        if in_chat and own_page and "invitation" in self.query:
+        if own_page and "invitation" in self.query:
             return self._visitor()
         bearer = bearer_token(self._headers.get("authorization", ""))
         secret = self.query.get("token") or bearer or ""
-        if in_chat and secret.startswith(tickets.PREFIX):
+        if secret.startswith(tickets.PREFIX):
             agent, name = self._route["agent"], self._route["name"]
             user = None
             if ticket := tickets.read(secret, agent, name, self.tenant, in_use=self._admitted):

@@ -27,7 +27,7 @@ def test_only_the_owner_is_told_and_only_that_it_changed(server, dial, name):
     ("query", "origin", "code"),
     [
         ("view=page", None, 4401),
-        ("view=page&invitation=any", None, 4401),
+        ("view=page&invitation=any", None, 4403),
         (f"view=page&token={tickets.PREFIX}any", None, 4401),
         ("view=page", "https://other.example", 4403),
         ("", None, 4404),
