@@ -1,6 +1,7 @@
 """The routes of a conversation that edit a message, move between its versions, or copy from it."""
 
 from collections.abc import Callable
+from typing import cast
 
 from django.utils.translation import gettext_lazy as _
 from drf_spectacular.utils import OpenApiParameter
@@ -49,8 +50,7 @@ class CopySerializer(Shape):
 
 def on_message(verb: str) -> Callable[[F], F]:
     path = f"messages/(?P<message_id>.+)/{verb}"
-    decorate: Callable[[F], F] = action(detail=True, methods=["post"], url_path=path)
-    return decorate
+    return cast(Callable[[F], F], action(detail=True, methods=["post"], url_path=path))
 
 
 class MessageActions(ViewSet):
