@@ -254,6 +254,8 @@ def test_another_user_of_the_browser_neither_sees_nor_sends_it(greeted, network,
     other.page.wait_for_url("**/chat/")
     other.page.goto(url)
     other.expect_finished("Re: Hello", "Re: My secret")
+    # A list that is read while there is no cookie is refused, which Chromium logs.
+    chat.problems[:] = [problem for problem in chat.problems if "401" not in problem]
 
 
 def test_without_storage_a_message_lasts_as_long_as_its_tab(chat, network):
