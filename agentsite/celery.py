@@ -8,6 +8,9 @@ from celery import Celery, signals
 from agentsite import collector
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "agentsite.settings")
+# Celery would run the system checks, which load every view, and then discard what they find.
+os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
+collector.hold_off()
 
 app = Celery("agentsite")
 app.config_from_object("django.conf:settings", namespace="CELERY")

@@ -10,7 +10,6 @@ from django.contrib.auth import get_user_model
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
-from agents_app import markdown
 from agents_app.conf import conf
 from agents_app.files.outputs import files_in
 from agents_app.models import Compaction, Conversation, Message, Run, Status
@@ -144,6 +143,8 @@ def result_of(output: Any) -> dict[str, Any]:
 
 
 def _block(part: Part, role: str) -> dict[str, Any]:
+    from agents_app import markdown  # Workers load the admin too.
+
     kind = part["type"]
     if kind == "text" and role == Message.Role.ASSISTANT:
         return {"kind": "markdown", "html": markdown.render(part["text"])}

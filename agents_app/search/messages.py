@@ -15,7 +15,6 @@ from django.db import connection
 from django.db.models import Func, Q, QuerySet, TextField
 from django.db.models.functions import Cast, Left
 
-from agents_app import markdown
 from agents_app.db.text_index import HasTerms
 from agents_app.models import Message
 
@@ -35,6 +34,8 @@ _TO_WIDE = {ord(char): ord(char) + 0xFEE0 for char in "#%&+@_$"}  # which no dat
 
 def shown(role: str, parts: list[dict[str, Any]]) -> str:
     """Its text and its files' names, without reasoning, tool calls or Markdown's marks."""
+    from agents_app import markdown  # A worker starts sooner without its parser.
+
     found = []
     for part in parts:
         if part.get("type") == "file":

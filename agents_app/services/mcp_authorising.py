@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import httpx2
 from asgiref.sync import async_to_sync
 from django.db import transaction
 from django.utils.translation import gettext as _
@@ -14,9 +13,9 @@ from django.views.decorators.debug import sensitive_variables
 
 from agents_app.db.connections import release_connection
 from agents_app.errors import Conflict, Forbidden, Gone, InvalidInput, NotFound, TooMany
-from agents_app.mcp.client import access, catalogue, credentials, grants, http_client
+from agents_app.mcp.client import access, catalogue, credentials, grants
 from agents_app.mcp.client.credentials import Key, Store
-from agents_app.mcp.client.oauth import uses_oauth
+from agents_app.mcp.client.oauth import OAuthClient, uses_oauth
 from agents_app.models import McpServer
 
 T = TypeVar("T")
@@ -56,7 +55,7 @@ def start(user: Any, pk: int, redirect_uri: str, next_url: str = "", document_ur
             _("This server has had %(limit)d logins in an hour. Try again later.")
             % {"limit": MAX_LOGINS}
         )
-    client = http_client.oauth_client(server, redirect_uri)
+    client = _oauth_client(server, redirect_uri)
     url, state = _step(client.start, str(user.pk), document_url)
     login = {"user": str(user.pk), "url": server.url, "next": next_url}
     Store(server.pk).swap(Key(LOGIN, state), None, json.dumps(login), LOGIN_SECONDS)
@@ -75,7 +74,7 @@ def finish(user: Any, state: str, callback_url: str) -> Outcome:
     server = get_server(user, row.server_id)
     if login["url"] != server.url:
         raise Conflict(_("The server's URL changed during this login. Authorise it again."))
-    exchanged = _step(http_client.oauth_client(server).finish, callback_url, str(user.pk))
+    exchanged = _step(_oauth_client(server).finish, callback_url, str(user.pk))
     # A repeat may follow a process that died between storing the tokens and connecting.
     if exchanged or server.state != McpServer.State.READY:
         catalogue.refresh(server)
@@ -91,6 +90,12 @@ def sign_out(server: McpServer) -> None:
 
 
 @sensitive_variables()
+def _oauth_client(server: McpServer, redirect_uri: str | None = None) -> OAuthClient:
+    from agents_app.mcp.client.http_client import oauth_client  # It loads httpx2.
+
+    return oauth_client(server, redirect_uri)
+
+
 def _step(step: Callable[..., Awaitable[T]], *args: str) -> T:
     from mcp.client.oauth import OAuthError
 
@@ -108,6 +113,7 @@ def _step(step: Callable[..., Awaitable[T]], *args: str) -> T:
 
 def _explain(error: Any) -> str:
     """The SDK's messages hold no secrets. A server's ``error_description`` may, so it stays out."""
+    import httpx2
     from mcp.client.oauth import PreRegistrationRequiredError
 
     if isinstance(error, PreRegistrationRequiredError):

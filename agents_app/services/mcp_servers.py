@@ -22,7 +22,6 @@ from agents_app.mcp.client import catalogue, declared
 from agents_app.mcp.client.access import is_manager, may_connect, owns
 from agents_app.mcp.client.names import normalize_server_id
 from agents_app.models import AgentRecord, McpLink, McpServer
-from agents_app.safe_http import MAX_URL_LENGTH, check_url
 
 from . import mcp_authorising, mcp_validation
 
@@ -156,8 +155,10 @@ def _check_not_declared(server: McpServer, field: str) -> None:
 
 
 def _url(value: Any, trusted: bool) -> str:
-    url = mcp_validation.text(value, "url", MAX_URL_LENGTH)
-    check_url(url, trusted)
+    from agents_app import safe_http  # It loads httpx2.
+
+    url = mcp_validation.text(value, "url", safe_http.MAX_URL_LENGTH)
+    safe_http.check_url(url, trusted)
     return url
 
 

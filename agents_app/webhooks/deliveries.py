@@ -11,7 +11,6 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 from uuid import UUID
 
-import httpx2
 from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
@@ -29,7 +28,6 @@ from agents_app.engine.runner import supervised
 from agents_app.errors import Conflict
 from agents_app.models import Conversation, Run, Schedule, Status, WebhookDelivery, WebhookEndpoint
 from agents_app.retry_after import parse_retry_after
-from agents_app.safe_http import PublicTransport, ssl_context
 from agents_app.threads import shared_loop
 
 from . import signing
@@ -241,6 +239,14 @@ def _attempt(lease: Lease, delivery: WebhookDelivery | None) -> Result:
     except ImproperlyConfigured:
         error = _("Not sent: the secret cannot be read with this SECRET_KEY. Rotate it.")
         return Result(None, error, retry=True)
+    return _send(lease, delivery, headers)
+
+
+def _send(lease: Lease, delivery: WebhookDelivery, headers: dict[str, str]) -> Result:
+    import httpx2  # Only a worker that sends a webhook pays for it.
+
+    from agents_app.safe_http import PublicTransport, ssl_context
+
     # With a transport of its own a client uses no proxy, which would resolve the name unseen.
     transport = PublicTransport() if delivery.endpoint.public_only else None
     url, body, tls = delivery.endpoint.url, delivery.body.encode(), ssl_context()

@@ -3,10 +3,8 @@
 import re
 from typing import Any
 
-import nh3
 from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
-from markdown_it import MarkdownIt
 
 from skills_app.errors import SkillError
 from skills_app.format import parse
@@ -14,11 +12,6 @@ from skills_app.format import parse
 # Past either limit, the text is shown as it was written.
 MAX_RENDERED_CHARS = 100_000
 MAX_TABLE_CELLS = 20_000
-
-# Without images, a preview fetches nothing. Without reference links, one long address cannot be
-# multiplied into a huge page.
-_parser = MarkdownIt("commonmark", {"html": False})
-_parser.enable(["table", "strikethrough"]).disable(["image", "reference"])
 
 
 def preview(text: str, name: str = "") -> dict[str, Any]:
@@ -31,10 +24,17 @@ def preview(text: str, name: str = "") -> dict[str, Any]:
 
 
 def render(body: str) -> SafeString:
+    import nh3  # Every process loads the admin, and few show a preview.
+    from markdown_it import MarkdownIt
+
     if len(body) > MAX_RENDERED_CHARS or _cells(body) > MAX_TABLE_CELLS:
         return format_html("<pre>{}</pre>", body)
+    # Without images, a preview fetches nothing. Without reference links, one long address cannot
+    # be multiplied into a huge page.
+    parser = MarkdownIt("commonmark", {"html": False})
+    parser.enable(["table", "strikethrough"]).disable(["image", "reference"])
     html = nh3.clean(
-        _parser.render(body), url_schemes={"http", "https", "mailto"}, url_relative="deny"
+        parser.render(body), url_schemes={"http", "https", "mailto"}, url_relative="deny"
     )
     return mark_safe(html)  # noqa: S308
 

@@ -10,8 +10,9 @@ from django.contrib.auth.models import Group, Permission
 from django.test.client import MULTIPART_CONTENT
 from django.urls import resolve, reverse
 
+from agents_app import safe_http
 from agents_app.models import Approval, Attachment, Incident, McpServer, Memory, Run
-from agents_app.services import attachments, mcp_servers, schedules, turns, workflows
+from agents_app.services import attachments, schedules, turns, workflows
 from agents_app.testing import ScriptedModel, run_until_idle
 from skills_app import library
 from skills_app.models import StoredFile
@@ -185,7 +186,7 @@ ANY_STAFF = {"index", "logout", "password_change", "password_change_done", "jsi1
 def ids(owner, agent, settings, monkeypatch, tenant, request):
     """One of each thing that the owner can have."""
     settings.AGENTS_MCP_USERS_ADD_SERVERS = True
-    monkeypatch.setattr(mcp_servers, "check_url", lambda url, trusted: None)  # it would ask DNS
+    monkeypatch.setattr(safe_http, "check_url", lambda url, trusted: None)  # it would ask DNS
     server = McpServer.objects.create(**SERVER, server_id="mine", owner=owner, enabled=False)
     if tenant:
         request.getfixturevalue("members")

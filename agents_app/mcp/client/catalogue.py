@@ -21,7 +21,7 @@ from agents_app.models import AgentRecord, McpLink, McpServer
 from agents_app.realtime.publish import SITE_TOPIC, publish_on_commit
 from agents_app.tools.function import ToolError
 
-from . import declared, errors, oauth, schemas
+from . import declared, oauth, schemas
 
 logger = logging.getLogger(__name__)
 
@@ -92,7 +92,7 @@ def refresh(server: McpServer) -> None:
 
     A server that fails keeps its last catalogue, so a short outage changes no agent's tools.
     """
-    from . import connections, discovery  # They load the SDK, which is slow to import.
+    from . import connections, discovery, errors  # They load the SDK, which is slow to import.
 
     release_connection()
     try:

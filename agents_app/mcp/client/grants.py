@@ -14,7 +14,6 @@ from agents_app.models import McpCredential, McpServer
 from agents_app.threads import shared_loop
 
 from .credentials import Snapshot, value_of
-from .http_client import oauth_client
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +39,8 @@ def _deleted(instance: McpServer, **kwargs: Any) -> None:
 
 
 def _revoke(server: McpServer, snapshot: Snapshot) -> None:
+    from .http_client import oauth_client  # It loads httpx2.
+
     try:
         auth = oauth_client(server, store=snapshot).auth
         revoking = asyncio.wait_for(auth.delete_tokens(), conf.MCP_TIMEOUT)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from agents_app.db.connections import in_thread
 from agents_app.errors import InvalidInput
 from agents_app.models import McpServer
-from agents_app.safe_http import check_url
 
 from .credentials import Key, LoginStore
 
@@ -118,6 +117,8 @@ class OAuthClient:
 
     async def _offer_document(self, url: str) -> None:
         """Be known by the client ID metadata document, unless registering is likelier to work."""
+        from agents_app.safe_http import check_url
+
         issuer = (await self.auth.discover()).authorization_server
         if not issuer.client_id_metadata_document_supported:
             return
