@@ -48,9 +48,11 @@ class TaskLoop:
         interval: float,
         timeout: float,
         dedicated: bool = False,
+        delay: float = 0,
     ) -> None:
         self._name, self._tasks, self._dedicated = name, tasks, dedicated
         self._interval, self._timeout = interval, timeout
+        self._starts_at = time.monotonic() + delay
         self._lock = threading.Lock()
         self._underway: dict[Task, tuple[threading.Thread, float]] = {}
         self._rest_until: dict[Task, float] = {}
@@ -71,6 +73,7 @@ class TaskLoop:
             self._thread.join(wait)
 
     def _work(self) -> None:
+        self._stopped.wait(self._starts_at - time.monotonic())
         if self._dedicated:
             dedicate_connection()
         while self._is_mine():

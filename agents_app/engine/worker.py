@@ -37,6 +37,7 @@ from .writer import Writer
 logger = logging.getLogger(__name__)
 
 HOUSEKEEPING_INTERVAL = 5
+HOUSEKEEPING_DELAY = 1  # A new worker first takes up the runs that have waited for it.
 # Seconds after which the others go on without one that is stuck.
 FREQUENT_TIMEOUT, HOUSEKEEPING_TIMEOUT = 1, 5
 
@@ -73,6 +74,7 @@ class Engine:
                 sweep.housekeeping,
                 interval=HOUSEKEEPING_INTERVAL,
                 timeout=HOUSEKEEPING_TIMEOUT,
+                delay=HOUSEKEEPING_DELAY,
             ),
         ]
         self._threads = [
