@@ -33,10 +33,12 @@ class Subscription:
         self.topic, self.id = topic, UUID(topic)
         self.revision: int | None = None  # of the conversation that is the topic
         self.positions: dict[UUID, int] = {}  # in the logs being followed
+        self.is_idle = False  # it has dealt with everything, and waits for more
         self._inbox: asyncio.Queue[Notification] = asyncio.Queue(INBOX_SIZE)
         self._chars = 0  # of the log entries in the inbox
 
     async def next(self) -> Notification:
+        self.is_idle = self._inbox.empty()
         notification = await self._inbox.get()
         self._chars -= len(notification.get("entries", ""))
         return notification
@@ -47,6 +49,7 @@ class Subscription:
         self._chars = 0
 
     def deliver(self, notification: Notification) -> None:
+        self.is_idle = False
         self._chars += len(notification.get("entries", ""))
         if self._inbox.full() or self._chars > INBOX_CHARS:
             # A slow reader goes back to the database instead of getting an ever longer queue.
@@ -147,11 +150,11 @@ class Feed:
         # A notification may still be on its way, and a needless read would slow a busy process.
         await asyncio.sleep(min(DELIVERY_GRACE, conf.VIEWER_POLL_INTERVAL))
         behind = {v for v in watching if (v.revision or 0) < revisions.get(v.id, math.inf)}
-        for viewer in viewers:
+        runs = {run_id for run_id in runs if run_id.hex not in self._heard}
+        # One that is busy may be catching up already, and will be looked at again.
+        for viewer in (viewer for viewer in viewers if viewer.is_idle):
             if viewer in behind or any(
-                run_id in runs
-                and run_id.hex not in self._heard
-                and position < lengths.get(run_id, math.inf)
+                run_id in runs and position < lengths.get(run_id, math.inf)
                 for run_id, position in viewer.positions.items()
             ):
                 viewer.deliver({"type": "changed"})
