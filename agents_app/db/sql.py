@@ -98,6 +98,13 @@ def claim_next_run(wanted: Next, worker_id: int, now: datetime, mark: str) -> li
     return [raw.instance(Run, iter(row)) for row in raw.rows(CLAIM, params)]
 
 
+def any_declined() -> bool:
+    """Whether any run matches ``DECLINED``, which is rare outside a deploy."""
+    sql = """SELECT 1 FROM agents_app_run WHERE queued_epoch = epoch AND remind_at IS NOT NULL
+        AND NOT (declined_by = '') ORDER BY due_at LIMIT 1"""
+    return bool(raw.rows(sql, []))
+
+
 def any_claimable(family: str) -> bool:
     sql = f"{CLAIMABLE} ORDER BY priority, share, due_at LIMIT 1"
     return bool(raw.rows(sql, {"family": f"%{family}%"}))

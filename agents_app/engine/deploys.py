@@ -18,6 +18,7 @@ from django.db.models.lookups import Contains
 
 from agents_app import clock
 from agents_app.conf import conf
+from agents_app.db import sql
 from agents_app.models import Run, Status, Worker
 from agents_app.models.runs import DECLINED
 
@@ -129,6 +130,8 @@ def await_deploy(change: Change, missing: NotDeployed) -> None:
 
 def relay() -> None:
     """The broker gives a wake-up to any worker. Pass it on if it may be meant for another."""
+    if not sql.any_declined():
+        return
     declined = Run.objects.filter(DECLINED, declined_by__contains=releases.family())
     candidates = releases.claiming().exclude(Contains(OuterRef("declined_by"), F("family")))
     if declined.filter(Exists(candidates)).exists():

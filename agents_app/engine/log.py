@@ -71,11 +71,13 @@ class Tail:
 def coalesce(entries: Iterable[Entry], keys: Collection[str]) -> list[Entry]:
     """Join neighbours that differ only in their piece of streamed text, under one of ``keys``."""
     joined: list[Entry] = []
+    key = ""  # of the text in the last of them
     for entry in entries:
+        if key and key in entry:
+            last, text = joined[-1], joined[-1][key]
+            if len(text) < JOINED_CHARS and entry | {key: text} == last:
+                last[key] = text + entry[key]
+                continue
         key = next(filter(entry.__contains__, keys), "")
-        alike = key and joined and {**joined[-1], key: entry[key]} == entry
-        if alike and len(joined[-1][key]) < JOINED_CHARS:
-            joined[-1] = {**entry, key: joined[-1][key] + entry[key]}
-        else:
-            joined.append(entry)
+        joined.append(entry.copy() if key else entry)
     return joined

@@ -7,6 +7,7 @@ written while turns are starting and ending.
 
 import argparse
 import asyncio
+import gc
 import math
 from typing import Any
 
@@ -50,7 +51,11 @@ async def measure(site: Site, options: argparse.Namespace) -> dict[str, Any]:
         return await clients[number].turn(f"{number} {words}", timeout)
 
     before = site.cpu_seconds()
-    turns = await asyncio.gather(*map(play, range(count)))
+    gc.disable()  # A pause of this process would be counted as the site's delay.
+    try:
+        turns = await asyncio.gather(*map(play, range(count)))
+    finally:
+        gc.enable()
     cpu = site.cpu_since(before)
 
     figures.add("turns streaming at once", site.model.most_at_once, at_least=count)
