@@ -1,5 +1,6 @@
 """A user and a member of staff, each in a browser."""
 
+import re
 import secrets
 
 from playwright.sync_api import expect
@@ -42,7 +43,9 @@ def test_staff_take_a_conversation_reply_live_and_hand_it_back(
             reply = page.get_by_role("article", name="Sam")
             expect(reply.locator("strong")).to_have_text("On it.")
             expect(page.locator(".ac-hand-over")).to_have_text("You are talking to a person.")
-            assert not reply.locator("img, button").count() and name not in page.content()
+            assert not reply.locator("img").count() and name not in page.content()
+            others = re.compile("^(?!Copy message$|Continue in a new chat$)")
+            expect(reply.get_by_role("button", name=others)).to_have_count(0)
             page.reload()
         chat.say("Thanks")
         expect(desk.get_by_text("Thanks")).to_be_visible()
