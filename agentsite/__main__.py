@@ -3,11 +3,13 @@ from pathlib import Path
 
 from django.core.management import execute_from_command_line
 
+from agentsite import collector
 from agentsite.environment import ConfigurationError
 
 
 def main() -> None:
     sys.path.append(str(Path.cwd()))  # for settings of your own, as with manage.py
+    collector.settle()  # A command may run for long, and has no later moment for it.
     try:
         execute_from_command_line()
     except ConfigurationError as error:

@@ -26,5 +26,6 @@ def skip_worker_chatter(sender: Any, **kwargs: Any) -> None:
 
 
 @signals.worker_ready.connect
+@signals.worker_process_init.connect
 def settle_collector(**kwargs: Any) -> None:
     collector.settle()
