@@ -166,7 +166,7 @@ def _with_related(
     return found
 
 
-def _get(model: type[M], pk: Any) -> M:
+def _get(model: Any, pk: Any) -> Any:
     if not _is_plain(model):
         return model._base_manager.using(DEFAULT_DB_ALIAS).get(pk=pk)
     ((column, value),) = stored(model, {model._meta.pk.name: pk}).items()

@@ -240,7 +240,7 @@ def _move(
         remind_at=None if is_due else due_at,
         waits_for=waits_for,
     )
-    mark = {"mark": "status", "status": status.value}
+    mark: dict[str, Any] = {"mark": "status", "status": status.value}
     if status == Status.FAILED:
         mark |= {"error": change.run.error, "code": change.run.error_code}
     elif detail:

@@ -129,6 +129,7 @@ def test_a_change_of_provider_between_turns_and_within_one(owner, server):
         AgentRecord.objects.filter(pk=run.agent_id).update(**STAND_INS[0].attributes())
         run = ask(owner, agent)
     AgentRecord.objects.filter(pk=run.agent_id).update(**server.attributes())
+    run.conversation.runs.update(version=None)  # or the turn would keep its first provider
     with server.serving(script("Done.")):
         approvals.decide(owner, Approval.objects.get(), approved=True)
         run_until_idle()
