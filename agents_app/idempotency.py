@@ -32,9 +32,14 @@ def digests(sent: Any) -> list[str]:
     return [digest(sent, key) for key in (settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS)]
 
 
+def short_digest(sent: Any) -> str:
+    """Enough for ``matches``, which compares it with one request at a time."""
+    return digest(sent)[:12]
+
+
 def matches(stored: str, sent: Any) -> bool:
     """A row from before digests were kept has none, and takes anything for its repeat."""
-    return not stored or stored in digests(sent)
+    return not stored or any(whole.startswith(stored) for whole in digests(sent))
 
 
 def same(first: Any, second: Any) -> bool:

@@ -192,7 +192,7 @@ class RunAdmin(MakesCases, RunOperations):
         return f"{run.input_tokens} / {run.output_tokens}"
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Run]:
-        return super().get_queryset(request).defer("checkpoint", "output")
+        return super().get_queryset(request).defer("checkpoint", "output", "folded_log")
 
     def list_context(self, request: HttpRequest) -> dict[str, Any]:
         may_start = request.user.has_perm(START_PERMISSION)

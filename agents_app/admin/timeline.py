@@ -11,6 +11,7 @@ from django.db.models import Q
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 
+from agents_app.engine import log
 from agents_app.models import ENDINGS, Incident, Message, Run, Status, ToolCall
 from agents_app.turns.data import TurnInput
 from agents_app.turns.transcript import Part
@@ -63,7 +64,7 @@ def _from_log(run: Run) -> list[Event]:
     events: list[Event] = []
     written: list[tuple[Event, Part]] = []
     streaming: dict[str, Part] = {}
-    for time, entries in run.log.order_by("end").values_list("created_at", "entries"):
+    for time, entries in log.timed(run):
         for entry in entries:
             match entry:
                 case {"mark": "status", "status": status} if status not in ENDINGS:

@@ -38,7 +38,7 @@ class Update(NamedTuple):
 
 
 def _turns(conversation_id: UUID) -> QuerySet[Run]:
-    return Run.objects.in_line(conversation_id).defer("output").order_by("position")
+    return Run.objects.in_line(conversation_id).defer("output", "folded_log").order_by("position")
 
 
 def update(
@@ -56,13 +56,14 @@ def update(
         return Update(conversation, [], [])  # no turn has ever been accepted
     if since is None:
         placed = Run.objects.filter(conversation=conversation_id, position__isnull=False)
-        placed = placed.defer("output")
+        placed = placed.defer("output", "folded_log")
         children = placed.exclude(parent=None).order_by("-position")[:CHILDREN_REPLAYED]
         # In this order, no turn can be missed that is older than a child that is found.
         runs = list({run.pk: run for run in [*children, *placed.filter(UNFINISHED)]}.values())
     else:
         later = Q(conversation=conversation_id, position__gte=since)
-        runs = list(Run.objects.filter(later | Q(pk__in=list(positions))).defer("output"))
+        wanted = Run.objects.filter(later | Q(pk__in=list(positions)))
+        runs = list(wanted.defer("output", "folded_log"))
     found = Update(conversation, [], [])
     page: list[log.Entry] = []
     for run in sorted(runs, key=lambda run: run.position or 0):

@@ -141,6 +141,11 @@ def save_run(pk: UUID, epoch: int, fields: Mapping[str, Any], batch: LogBatch | 
     return bool(writes.send(writes.update(Run, fields, where, raw.key(pk), epoch)))
 
 
+def delete_batches(run_id: UUID) -> None:
+    sql = "DELETE FROM agents_app_logbatch WHERE run_id = %s"
+    writes.add(writes.Write(LogBatch, sql, [raw.key(run_id)]))
+
+
 # Turns.
 
 

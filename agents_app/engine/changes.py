@@ -1,7 +1,7 @@
 """The transaction in which a run is locked and changed, and its log grows."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -17,7 +17,7 @@ from agents_app.models import LogBatch, Run, Status
 from agents_app.models.fields import Encoded
 from agents_app.realtime.publish import log_notification, publish_on_commit
 
-from . import log
+from . import folding, log
 
 R = TypeVar("R", bound="QuerySet[Any, Any]")
 # Finds and locks one run, with a statement of ``db.sql``.
@@ -35,6 +35,7 @@ class Change:
         self.tail = log.Tail()
         self._fields: dict[str, Any] = {}
         self._epoch = run.epoch
+        self._to_fold: tuple[str, list[int]] | None = None
 
     def set(self, **fields: Any) -> None:
         self._fields.update(fields)
@@ -50,12 +51,24 @@ class Change:
         stored = self.tail.read(run.id, start, run.log_length) if start < run.log_length else []
         return stored + self.entries
 
+    def read_log_to_fold(self, streamed_keys: Collection[str]) -> list[dict[str, Any]]:
+        """``read_log`` for a change that ends the run, whose log is then folded as it is saved."""
+        batches = self.tail.batches(self.run.id, self.run.log_length)
+        stored = [entry for batch in batches for entry in batch.entries]
+        if len(stored) == self.run.log_length:
+            self._to_fold = to_json(stored), folding.times(self.run, batches, streamed_keys)
+        return stored + self.entries
+
     def save(self) -> None:
         run, start, text = self.run, self.run.log_length, to_json(self.entries)
         batch = None
         if self.entries:
             self.set(log_length=start + len(self.entries))
-            batch = LogBatch(run_id=run.id, end=run.log_length, entries=Encoded(text))
+            if self._to_fold and (folded := folding.folded(run, *self._to_fold, text)):
+                self.set(folded_log=folded)
+                sql.delete_batches(run.id)
+            else:
+                batch = LogBatch(run_id=run.id, end=run.log_length, entries=Encoded(text))
         if self._fields and not sql.save_run(run.id, self._epoch, self._fields, batch):
             raise RuntimeError(f"Run {run.id} changed while it was locked.")
         if self.entries:

@@ -187,7 +187,7 @@ def expire_logs() -> bool:
         with transaction.atomic():
             run_ids = lock_free(expired, run_ids)
             LogBatch.objects.filter(run__in=run_ids).delete()
-            Run.objects.filter(pk__in=run_ids).update(log_expires_at=None)
+            Run.objects.filter(pk__in=run_ids).update(log_expires_at=None, folded_log=None)
     return len(run_ids) == BATCH
 
 

@@ -23,6 +23,7 @@ from .steps import Step, WorkflowEvent
 from .submissions import Submission
 from .tokens import ApiToken
 from .tool_calls import Approval, ToolCall
+from .upgrades import Upgrade
 from .usage import Allowance, DailyUsage, Price
 from .versions import AgentVersion
 from .visitors import Visitor, VisitorUsage
@@ -84,6 +85,7 @@ __all__ = [
     "Submission",
     "ToolCall",
     "Trial",
+    "Upgrade",
     "Visitor",
     "VisitorUsage",
     "WebhookAttempt",

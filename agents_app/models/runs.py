@@ -1,5 +1,7 @@
+import logging
 import uuid
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 from importlib import import_module
@@ -12,7 +14,7 @@ from django.db import DEFAULT_DB_ALIAS, models
 from django.db.models import Exists, F, OuterRef, Q, Sum, Window
 from django.utils.translation import gettext_lazy as _
 
-from agents_app import clock
+from agents_app import clock, folded_logs
 from agents_app.cleaning import to_json
 
 from .agents import AgentRecord
@@ -22,6 +24,8 @@ from .visitors import Owned, Visitor, visitor_field
 
 if TYPE_CHECKING:
     from agents_app.results import Result
+
+logger = logging.getLogger(__name__)
 
 FOR_VISITOR = "for_visitor"  # in a run's input
 TRIAL = "trial"  # the kind of an evaluation's turns
@@ -74,6 +78,18 @@ class RunQuerySet(models.QuerySet["Run"]):
     def ready(self, now: datetime | None = None) -> Self:
         """The runs that a worker may claim now."""
         return self.filter(IN_QUEUE | Q(due_at__lte=now or clock.now())).unblocked()
+
+    def unfolded_log(self, run_id: uuid.UUID) -> folded_logs.Unfolded:
+        """What was folded as the run ended, unless it has expired."""
+        rows = self.filter(pk=run_id, folded_log__isnull=False, log_expires_at__isnull=False)
+        columns = "folded_log", "request_id", "output", "request_record"
+        for folded, request_id, output, record in rows.values_list(*columns):
+            try:
+                known = folded_logs.known(run_id, request_id, output, record)
+                return folded_logs.unfold(bytes(folded or b""), known)
+            except zlib.error:
+                logger.warning("Run %s was edited after it ended, so its log is gone.", run_id)
+        return folded_logs.Unfolded([], [])
 
 
 class Run(Owned, models.Model):
@@ -158,7 +174,7 @@ class Run(Owned, models.Model):
     input = JSONTextField(_("input"), default=dict, blank=True)
     checkpoint = JSONTextField(default=dict, blank=True)
     output = JSONTextField(_("output"), null=True, blank=True)
-    NOT_EXPORTED = ("request_record",)  # It may hold instructions, which are the site's.
+    NOT_EXPORTED = ("request_record", "folded_log")  # They may hold the site's instructions.
     # Of a turn that has ended: its model requests, as ``turns.requests.record`` stores them.
     request_record = JSONTextField(null=True, blank=True, editable=False)
     error = CleanTextField(_("error"), blank=True)
@@ -177,6 +193,8 @@ class Run(Owned, models.Model):
     in_incident = models.BooleanField(default=False)
     log_length = models.PositiveIntegerField(default=0)
     log_expires_at = models.DateTimeField(null=True, blank=True)
+    # Of a turn that has ended: its log, in place of the batches, as ``folded_logs`` stores it.
+    folded_log = models.BinaryField(null=True, blank=True)
 
     # When a worker may claim it; null while it runs, waits without a deadline, or has ended.
     due_at = models.DateTimeField(null=True, blank=True)
@@ -377,11 +395,26 @@ class LogBatchQuerySet(models.QuerySet["LogBatch"]):
             .filter(before__lt=PAGE_BYTES)
             .order_by("end")
         )
+        rows = list(batches.values_list("end", "entries", "size"))
+        if folded := folded_before(run_id, start, rows):
+            return list(_first_page(folded))
         entries: list[dict[str, Any]] = []
-        for end, batch, size in batches.values_list("end", "entries", "size"):
+        for end, batch, size in rows:
             unread = batch[max(0, start - (end - len(batch))) :]
             entries += unread if size <= PAGE_BYTES else _first_page(unread)
         return entries
+
+
+def folded_before(
+    run_id: uuid.UUID, start: int, batches: Sequence[tuple[Any, ...]]
+) -> list[dict[str, Any]]:
+    """The entries from ``start`` on that these rows of an ``end`` and its entries leave out.
+
+    The batches are read first, so a log that is folded meanwhile is found in one or the other.
+    """
+    if batches and batches[0][0] - len(batches[0][1]) <= start:
+        return []
+    return Run.objects.unfolded_log(run_id).entries[start:]
 
 
 def _first_page(entries: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:

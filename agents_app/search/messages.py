@@ -9,6 +9,7 @@ import re
 import time
 import unicodedata
 from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from django.db import connection
@@ -59,6 +60,13 @@ def terms_of(text: str) -> dict[str, None]:
     return dict.fromkeys(found)
 
 
+def stored_terms(text: str) -> str:
+    """A search asks for the starts of terms, so one that starts another is left out."""
+    found = terms_of(text)
+    covered = {term for term, later in pairwise(sorted(found)) if later.startswith(term)}
+    return terms.joined(term for term in found if term not in covered)
+
+
 def index_some() -> bool:
     """For the sweep: a batch, the newest first, in two queries. Returns whether more may wait."""
     waiting, text = Message.objects.filter(terms=None), Cast("parts", TextField())
@@ -71,7 +79,7 @@ def index_some() -> bool:
         is_long, parts = len(start) == BATCH_CHARS, start
         if is_long:
             parts = waiting.filter(pk=pk).values_list(text, flat=True).first() or "[]"
-        found = "" if superseded else terms.joined(terms_of(shown(role, json.loads(parts))))
+        found = "" if superseded else stored_terms(shown(role, json.loads(parts)))
         done.append(_Indexed(pk, parts, superseded, found))
         if is_long or time.monotonic() > deadline:
             break
@@ -158,7 +166,7 @@ class Query:
         return f"{'…' if start else ''}{text[start:end].strip()}{'…' if end < len(text) else ''}"
 
     def _matches(self, text: str) -> bool:
-        stored = " " + terms.joined(terms_of(text))
+        stored = " " + stored_terms(text)
         return all(f" {start}" in stored for start in self._starts)
 
 

@@ -59,12 +59,16 @@ def output_of(run: Run) -> Any:
 
 def outputs_of(runs: Sequence[Run]) -> dict[UUID, Any]:
     """``output_of`` each run. The logs are read together, and one answer is held at a time."""
-    live = [run.id for run in runs if run.kind == TURN and not run.ended]
+    live = {run.id: run for run in runs if run.kind == TURN and not run.ended}
     outputs = {run.id: run.output for run in runs} | dict.fromkeys(live, "")
-    for run_id, batches in groupby(log.scan_many(live), itemgetter(0)):
-        outputs[run_id] = PartialAnswer(
-            entry for _run, entries in batches for entry in entries
-        ).text
+    unread = {run.id for run in live.values() if run.log_length}
+    for run_id, batches in groupby(log.scan_many(list(live)), itemgetter(0)):
+        answer = PartialAnswer(entry for _run, entries in batches for entry in entries)
+        outputs[run_id] = answer.text
+        if answer.length >= live[run_id].log_length:
+            unread.discard(run_id)
+    for run_id in unread:  # It has ended meanwhile, and its log is folded.
+        outputs[run_id] = output_of(live[run_id])
     return outputs
 
 

@@ -372,7 +372,7 @@ def _accept(
             if steering == INJECT and _line(conversation.pk).update(steered=True):
                 extras["steering"] = steering
             if key:
-                extras["digest"] = idempotency.digest([sent, steering])
+                extras["digest"] = idempotency.short_digest([sent, steering])
             questions, replaced, like = choose(current)
             if current.handed_over_at:
                 if replaced or not questions:

@@ -86,7 +86,7 @@ def _make(module: str, name: str, data: dict[str, Any]) -> BaseException | None:
 M = TypeVar("M", bound=Model)
 
 HOOK = "hook"
-BULKY = ("checkpoint", "gauge", "state")
+BULKY = ("checkpoint", "folded_log", "gauge", "state")
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ class Turn(Kind):
 
     def conclude(self, change: Change) -> None:
         run, given = change.run, TurnInput.of(change.run)
-        answer = PartialAnswer(entries := change.read_log())
+        answer = PartialAnswer(entries := change.read_log_to_fold(self.streamed_keys))
         for model, usage in recording.unreported(entries):
             recording.record(change, model, usage)
         logged = len(change.entries)
@@ -96,6 +96,7 @@ class Turn(Kind):
         )
         record.store(change, entries, answer)
         streams.close(change, answer)
+        TurnState.update(change, gauge=None)  # The conversation has it now.
         withdrawn = run.started_at is None and run.error_code != submission.INTERRUPTED
         withdrawn &= TurnState.of(run).finish_reason != HANDED_OVER
         if run.error_code == "refused":

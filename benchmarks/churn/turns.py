@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from agents_app import folded_logs
 from agents_app.testing import Call, Fail, Reply
 from benchmarks.churn.scenario import (
     PATIENCE,
@@ -178,12 +179,20 @@ def verify_completion(evidence: Evidence, run_id: str) -> Iterator[Violation]:
 
 
 def endings_of(evidence: Evidence, run_id: str) -> list[str]:
-    log = "SELECT entries FROM agents_app_logbatch WHERE run_id = %s"
     return [
         entry["status"]
-        for entry in _stored(evidence, log, run_id)
+        for entry in _log(evidence, run_id)
         if entry.get("mark") == "status" and entry["status"] in ENDINGS
     ]
+
+
+def _log(evidence: Evidence, run_id: str) -> list[Any]:
+    batches = _stored(evidence, "SELECT entries FROM agents_app_logbatch WHERE run_id = %s", run_id)
+    query = """SELECT folded_log, id, request_id, output::json, request_record::json
+        FROM agents_app_run WHERE id = %s AND folded_log IS NOT NULL"""
+    for folded, *given in evidence.sql(query, run_id):
+        return folded_logs.unfold(folded, folded_logs.known(*given)).entries + batches
+    return batches
 
 
 def _stored(evidence: Evidence, query: str, run_id: str) -> list[Any]:

@@ -1,8 +1,9 @@
 import pytest
 from django.contrib.admin.models import LogEntry
 
-from agents_app.models import LogBatch, Run
+from agents_app.models import Run
 from agents_app.testing import Call, Fail
+from tests.engine.support import drop_logs
 
 from .support import ask, url
 
@@ -30,7 +31,7 @@ def test_the_timeline_with_and_without_the_log(root, run):
         "Model output",
         "Completed",
     ]
-    LogBatch.objects.all().delete()
+    drop_logs()
     Run.objects.update(log_expires_at=None)
     expired = root.get(url("run", "change", run))
     assert labels(expired) == [*start, lost, tool, "Answer stored", "Completed"]

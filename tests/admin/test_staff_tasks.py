@@ -19,6 +19,7 @@ from agents_app.services import schedules, workflows
 from agents_app.testing import run_until_idle
 from skills_app import library
 from skills_app.models import Skill
+from tests.engine.support import drop_logs
 from tests.mcp.http_server.oauth.support import granted
 from tests.skills.support import save
 
@@ -136,7 +137,7 @@ def test_a_user_goes_with_all_they_own(limited, owner, storeman, monkeypatch, st
     assert set(map(str, lacking)) == {"conversation", "memory"}
     clerk = limited("delete_user", "delete_conversation", "delete_memory")
     assert clerk.post(url("apitoken", "delete", token), {"post": "yes"}).status_code == 403
-    models.LogBatch.objects.all().delete()  # which is made up
+    drop_logs()  # which is made up
     assert clerk.post(page, {"post": "yes"}).status_code == 302
     assert not models.ApiToken.objects.exists()
 

@@ -131,6 +131,7 @@ def test_site_wide_rows_are_read_only_and_new_rows_stay_in_the_tenant(world, sto
 
     client.post(url("approval", "deny", mine[Approval]))
     assert Approval.objects.get(pk=mine[Approval].pk).status == "denied"
+    Run.objects.filter(pk=mine[Run].pk).update(folded_log=None)
     mine[Run].log.all().delete()  # It tells of a call that the made-up turn never logged.
     client.post(url("conversation", "delete", mine[Conversation]), {"post": "yes"})
     assert not Conversation.objects.filter(tenant="acme").exists()

@@ -10,11 +10,12 @@ from agents_app import TurnRefused, tool
 from agents_app.api.ai_sdk.chunks import Chunks
 from agents_app.auth import origins
 from agents_app.engine import wakeups
-from agents_app.models import Approval, Attachment, LogBatch, Message, Run
+from agents_app.models import Approval, Attachment, Message, Run
 from agents_app.services import conversations, inbox, tickets
 from agents_app.testing import Call, ScriptedModel, run_until_idle
 from agents_app.turns.transcript import PartialAnswer
 from tests.chat.support import texts, user_message
+from tests.engine.support import drop_logs
 from tests.turns.support import declare, tool_results
 
 from .conftest import Api, refusal
@@ -80,7 +81,7 @@ def test_a_repeat_runs_nothing_but_the_same_wish_later_does(live, api):
     assert (Run.objects.count(), texts(history(api))) == (7, ["A", "7"])
     assert api.get("chat/helper/default/stream").status_code == 204
 
-    LogBatch.objects.all().delete()
+    drop_logs()
     assert said(post(api, first)) == "3"
     Run.objects.all().delete()
     assert (said(post(api, first)), Run.objects.count()) == ("", 0)

@@ -6,6 +6,7 @@ from agents_app.engine import wakeups
 from agents_app.llm import Usage
 from agents_app.models import LogBatch, Message, Run
 from agents_app.testing import Fail, Reply, ScriptedModel, run_until_idle
+from tests.engine.support import drop_logs
 
 from .conftest import answered, refusal
 from .support import read_events, text_in
@@ -130,7 +131,7 @@ def test_an_ended_run_replays_from_any_event(api, owner):
 def test_an_expired_log_gives_the_output_but_cannot_be_resumed(api, owner):
     with wakeups.muted():
         path = f"runs/{answered(owner).id}/events/"
-    LogBatch.objects.all().delete()
+    drop_logs()
     Run.objects.update(log_expires_at=None)
     assert text_in(read_events(api.get(path))) == "Hi there"
     headers = {"Last-Event-ID": "1", "Accept": "text/event-stream"}

@@ -168,6 +168,7 @@ def test_sub_agents_nest_and_are_replayed(chat, script, site, tmp_path):
     chat.expect_finished("DiggingDeeper", WHOLE, "Dug", "All done")
 
     site.sql("DELETE FROM agents_app_logbatch")
+    site.sql("UPDATE agents_app_run SET folded_log = NULL")
     chat.page.reload()
     expect(states(chat)).to_have_text(["Finished", "Failed", "Done"])
     expect(chat.page.locator(".ac-child .ac-prose")).to_contain_text("Dug")

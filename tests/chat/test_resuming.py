@@ -226,7 +226,7 @@ def test_a_failure_outlives_its_log(tab, script, server):
     ending = finish(chat, request)
     run = "SELECT id FROM agents_app_run WHERE request_id = %s"
     server.sql(f"UPDATE agents_app_run SET log_expires_at = created_at WHERE id = ({run})", request)
-    logged = f"SELECT 1 FROM agents_app_logbatch WHERE run_id = ({run})"
+    logged = f"{run} AND log_expires_at IS NOT NULL"
     wait_until(lambda: not server.sql(logged, request))
     later = tab()
     probe(later)

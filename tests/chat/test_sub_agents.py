@@ -67,7 +67,8 @@ def test_the_start_and_the_ending_outlive_the_childs_log(till, script, server):
     live = events(chat, task)
     child = live[0]["event"]["runId"].replace("-", "")
     server.sql("UPDATE agents_app_run SET log_expires_at = created_at WHERE id = %s", child)
-    wait_until(lambda: not server.sql("SELECT 1 FROM agents_app_logbatch WHERE run_id = %s", child))
+    logged = "SELECT 1 FROM agents_app_run WHERE id = %s AND log_expires_at IS NOT NULL"
+    wait_until(lambda: not server.sql(logged, child))
     assert events(till(), task) == [live[0], live[-1]]
 
 

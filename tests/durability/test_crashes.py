@@ -3,6 +3,7 @@
 import json
 import signal
 
+from agents_app import folded_logs
 from agents_app.testing import Call, Reply
 from agents_app.turns.context.prompt import NUDGE
 from agents_app.turns.requests.record import Record
@@ -79,6 +80,12 @@ def test_a_kill_inside_a_card_number_shows_none_of_it_and_stores_no_key(cluster,
     for table in ("run", "logbatch", "message", "incident", "attempt", "guarddecision"):
         rows = str(cluster.sql(f"SELECT * FROM agents_app_{table}"))
         assert "4111 1111" not in rows and "sk-own" not in rows, table
+    columns = "folded_log, id, request_id, output::json, request_record::json"
+    [(folded, *given)] = cluster.sql(
+        f"SELECT {columns} FROM agents_app_run WHERE request_id = %s", request
+    )
+    entries = str(folded_logs.unfold(folded, folded_logs.known(*given)))
+    assert "[card]" in entries and "4111 1111" not in entries and "sk-own" not in entries
 
 
 def test_a_kill_during_tools_repeats_only_those_that_are_safe_to(cluster, script):

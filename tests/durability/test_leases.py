@@ -14,8 +14,8 @@ from .support import LEASE, tool_parts
 
 def stored(cluster, request):
     log = "(SELECT array_agg(entries ORDER BY id) FROM agents_app_logbatch WHERE run_id = r.id)"
-    query = f"SELECT epoch, status, output, {log} FROM agents_app_run r WHERE request_id = %s"
-    return cluster.sql(query, request)
+    query = f"SELECT epoch, status, output, folded_log, {log} FROM agents_app_run r"
+    return cluster.sql(f"{query} WHERE request_id = %s", request)
 
 
 def thaw_until_it_gives_up(cluster, worker, request):

@@ -14,13 +14,14 @@ from pydantic import BaseModel, Field, PlainSerializer
 from agents_app import ToolFile, ToolResult, tool
 from agents_app.engine.lease import LeaseLost
 from agents_app.mcp.http_server import images, run_tools
-from agents_app.models import Attachment, LogBatch
+from agents_app.models import Attachment
 from agents_app.services import attachments, conversations, export, turns
 from agents_app.testing import Call, Fail, ScriptedModel, run_until_idle
 from agents_app.tools.function import Tool, registered_tools
 from agents_app.tools.results import as_result
 from agents_app.turns.calls import states
 from tests.api.conftest import Api
+from tests.engine.support import logged
 from tests.turns.support import ask, crash, declare, tool_parts, tool_results
 
 from .samples import data_url, image
@@ -55,7 +56,7 @@ def test_the_model_sees_an_image_and_the_log_has_no_bytes(owner, result, atomic)
     with ScriptedModel(Call("draw"), "Drawn.") as model:
         ask(owner, drawing(result, atomic=atomic))
     assert images_in(model.requests[1]) == [SEEN]
-    assert "iVBOR" not in json.dumps(list(LogBatch.objects.values_list("entries")))
+    assert "iVBOR" not in json.dumps(logged())
     assert Attachment.objects.get().expires_at is None
 
 

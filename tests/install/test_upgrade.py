@@ -165,6 +165,9 @@ def test_an_upgrade_in_the_middle_of_everything(released, script, receiver):  # 
     for run, words in (done, "first"), (late, question_of(late)):
         hits = api.http.get("conversations/", params={"search": words}).json()["results"]
         assert run["conversation_id"] in [hit["id"] for hit in hits if hit["message_id"]]
+    # The earlier release could still read every log.
+    api.wait(late["id"], "completed")
+    assert not stack.sql("SELECT 1 FROM agents_app_run WHERE folded_log IS NOT NULL")
     assert not stack.sql("SELECT 1 FROM pg_index WHERE NOT indisvalid")
     assert api.http.get(f"attachments/{file['id']}/content/").content == b"Kept"
     wait_until(lambda: stack.sql(DELIVERIES) == [("pending", 1), *[("delivered", 0)] * 2], 90)

@@ -5,11 +5,11 @@ import pytest
 from agents_app import Citation, ToolResult, TurnRefused, tool
 from agents_app.agents.base import declared_agents
 from agents_app.engine.lease import LeaseLost
-from agents_app.models import LogBatch
 from agents_app.services import turns
 from agents_app.testing import Call, ScriptedModel, run_until_idle
 from agents_app.turns.calls import execution
 from tests.api.conftest import Api
+from tests.engine.support import logged
 from tests.turns.support import ask, crash, declare, tool_results
 
 from .support import sources
@@ -67,7 +67,7 @@ def test_a_hidden_or_withheld_result_cites_nothing(owner):
     cite(owner, citing(REFUNDS, visible=False))
     cite(owner, citing(REFUNDS), after_tool=refuse)
     cite(owner, citing(REFUNDS), after_tool=lambda self, call, result, ctx: call.citations.clear())
-    assert REFUNDS.url not in json.dumps(list(LogBatch.objects.values_list("entries")))
+    assert REFUNDS.url not in json.dumps(logged())
     run, results = cite(owner, citing(REFUNDS), after_tool=lambda *args: "Changed.")
     assert results == ["Changed."] and len(sources(run)) == 1
 

@@ -14,4 +14,4 @@ def test_a_turn_keeps_the_keys_of_another_release_and_adds_no_defaults(owner):
 
     run.refresh_from_db()
     assert (run.output, run.input) == ("Hello.", given)
-    assert run.checkpoint.keys() == {"newer", "gauge", "unpriced", "finish_reason"}
+    assert run.checkpoint.keys() == {"newer", "unpriced", "finish_reason"}

@@ -20,6 +20,7 @@ from agents_app.errors import AgentsError
 from agents_app.models import Fault, ToolCall
 from agents_app.services import deletion, state
 from agents_app.testing import Call, ScriptedModel
+from tests.engine.support import logged
 from tests.workflows.support import carry_on, launch, unique
 
 from .support import answer_of, ask, declare, tool_results
@@ -57,7 +58,7 @@ def test_a_tools_exception_becomes_a_notice(owner, caplog):
     run, text = told(owner, lambda: throw(ConnectionError(URL)))
     assert_hidden(text, run, caplog)
     assert "may be partly done" in text
-    assert "db.internal" not in str([answer_of(run).parts, list(run.log.values("entries"))])
+    assert "db.internal" not in str([answer_of(run).parts, logged()])
     deletion.delete_conversation(run.conversation)
     assert not Fault.objects.exists()
 

@@ -19,7 +19,6 @@ from agents_app.llm import Usage
 from agents_app.models import (
     AgentRecord,
     Attachment,
-    LogBatch,
     Memory,
     Message,
     Price,
@@ -36,6 +35,7 @@ from agents_app.turns.requests.sources import MEMORY, Finder, Source
 from tests.admin.tenancy import use_tenants
 from tests.api.conftest import Api
 from tests.chat.support import user_message
+from tests.engine.support import drop_logs, logged
 from tests.files.samples import image
 from tests.turns.context.support import FILLER, Talk
 from tests.turns.guards.support import CARD, redact
@@ -123,7 +123,7 @@ def test_it_stays_true_through_failures_edits_and_the_loss_of_earlier_runs(owner
             conversation, [user_message("Reworded") | {"id": question.uid}]
         )
         runs += [ask(owner, agent, "Refused"), ask(owner, agent, "Again")]
-    LogBatch.objects.all().delete()
+    drop_logs()
     records = read(*runs)
     assert records.pop(3)["error_code"] == "prefill_refused"  # The server does not list that one.
     assert_true_to(records, model.requests)
@@ -156,7 +156,7 @@ def test_a_rated_run_stays_whole_when_every_other_run_has_expired(
         runs.append(turns.regenerate(runs[0].conversation).run)
         run_until_idle()
         runs += [ask(owner, agent, f"Question {n} {FILLER}") for n in (11, 12)]
-    LogBatch.objects.all().delete()
+    drop_logs()
     assert_true_to(read(*runs), model.requests[1:])
     rated = [Run.objects.get(pk=runs[n].pk) for n in (2, 9, 11)]
     for run in rated:
@@ -213,7 +213,7 @@ def test_summaries_fallbacks_and_hooks_are_kept_as_sent_but_no_secret_is(owner, 
 
     with ScriptedModel(respond=respond) as model:
         runs = [ask(owner, agent, f"Question {n} {CARD} {FILLER}") for n in range(10)]
-    LogBatch.objects.all().delete()
+    drop_logs()
     records = read(*runs)
     assert_true_to(records, model.requests)
     assert [(r["outcome"], r["fallback"]) for r in records[:2]] == [
@@ -244,7 +244,7 @@ def test_a_deleted_memory_or_file_really_goes_and_the_record_says_so(owner, read
         assert "[image/" in str(record)
     Memory.objects.all().delete()
     Attachment.objects.all().delete()
-    left = str([*Run.objects.values(), *LogBatch.objects.values(), *Message.objects.values()])
+    left = str([*Run.objects.values(), *logged(), *Message.objects.values()])
     assert not any(text in left for text in ("gout", "Pin 7391", picture[30:70]))
     for record in read(*runs):
         assert "A memory that has since been" in str(record) and not record["complete"]
@@ -267,7 +267,7 @@ def test_the_page_shows_requests_and_a_waterfall_to_those_who_may_see_them(
         assert_true_to(read(run), model.requests)
         approvals.decide(owner, run.tool_calls.get().approvals.get(), approved=True)
         run_until_idle()
-    LogBatch.objects.all().delete()
+    drop_logs()
     assert_true_to(read(run.children.get()), model.requests[3:5])
     page = page_of(run, clerk)
     bars = ("Request 4", "Recovery:", "Waiting for a person: pay", "Tool pay", "Sub-agent ")
@@ -292,7 +292,7 @@ def test_a_run_from_an_earlier_release_says_that_none_were_kept(owner, clerk):
     with ScriptedModel("Hi"):
         run = ask(owner, declare())
     Run.objects.update(request_record=None)
-    LogBatch.objects.all().delete()
+    drop_logs()
     reply = Api(clerk).get(f"runs/{run.pk}/requests/").json()
     assert reply == {"results": [], "next": None, "kept": False}
     assert "No requests were kept" in page_of(run, clerk)

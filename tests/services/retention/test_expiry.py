@@ -4,10 +4,11 @@ from django.db.models import F
 from django.utils import timezone
 
 from agents_app.chat import queries
-from agents_app.models import Conversation, LogBatch, Message, Run, ToolCall
+from agents_app.models import Conversation, Message, Run, ToolCall
 from agents_app.services import conversations, retention, schedules, turns
 from agents_app.testing import Call, ScriptedModel, run_until_idle
 from tests.api.conftest import answered
+from tests.engine.support import logged
 from tests.turns.support import said
 
 from .support import filled, housekeeping
@@ -26,10 +27,11 @@ def names():
 def test_an_abandoned_chats_log_expires_without_another_turn(owner, agent):
     answered(owner)
     housekeeping()
-    assert LogBatch.objects.exists()
+    assert logged()
     age(Run.objects, 1, "log_expires_at")
     housekeeping()
-    assert not LogBatch.objects.exists() and Message.objects.count() == 2
+    assert not logged() and Message.objects.count() == 2
+    assert Run.objects.get().folded_log is None
 
 
 def test_idle_conversations_go_unless_something_is_to_come(owner, agent, settings, monkeypatch):

@@ -29,6 +29,7 @@ THE_SITES_OR_A_USERS = {
     *("AgentRecord", "FormerSlug", "Release", "Worker", "Price", "ApiToken", "EndpointOutage"),
     "AgentVersion",
     "RequestPreamble",
+    "Upgrade",
     *("LimitedEndpoint", "McpServer", "McpLink", "McpCredential"),
     *("OAuthClient", "OAuthGrant", "OAuthAccessToken"),
     *("Skill", "SkillVersion", "SkillFile", "Blob", "LoadWarning"),
