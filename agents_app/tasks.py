@@ -73,7 +73,7 @@ def advance(run_id: str) -> None:
 
 @shared_task(name=firing.FIRE_TASK, ignore_result=True, acks_late=False)
 def fire_schedule(schedule_id: str) -> None:
-    """Arrives at a schedule's time, and so sooner than the next sweep would."""
+    """During a deploy, workers of the first release still send this at a schedule's time."""
     if not _declining.is_set():
         with _leaving_to_the_sweep(f"schedule {schedule_id}"):
             firing.fire(UUID(schedule_id))

@@ -2,7 +2,7 @@
 # ruff: noqa: S608 (only names from the models are formatted into the text, never values)
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import islice, product
 from typing import Any, TypeVar
@@ -25,6 +25,19 @@ DIALECT = {
     # As in engine.changes.locked.
     "{lock_limit}": ("set_config('idle_in_transaction_session_timeout', %(limit)s, true)", "0"),
     "{now}": ("STATEMENT_TIMESTAMP()", "STRFTIME('%%Y-%%m-%%d %%H:%%M:%%f', 'NOW')"),
+    "{in_a_second}": (
+        "STATEMENT_TIMESTAMP() + interval '1 second'",
+        "STRFTIME('%%Y-%%m-%%d %%H:%%M:%%f', 'NOW', '1 second')",
+    ),
+    "{now_plus}": (
+        "STATEMENT_TIMESTAMP() + %s::interval",
+        "STRFTIME('%%Y-%%m-%%d %%H:%%M:%%f', 'NOW', %s)",
+    ),
+    "{locked_workers}": (
+        """SELECT objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND classid = %(class)s
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())""",
+        "SELECT id FROM agents_app_worker",
+    ),
     "{size}": ("OCTET_LENGTH(parts)", "LENGTH(CAST(parts AS BLOB))"),
     "{in_list}": ("= ANY(%(list)s)", "IN (SELECT value FROM json_each(%(list)s))"),
 }
@@ -51,6 +64,16 @@ def execute(sql: str, params: Params) -> tuple[list[Any], int]:
             raise OperationalError(str(error)) from error
         connection.connection.execute("DEALLOCATE ALL", prepare=False)
         return execute(sql, params)
+
+
+def execute_many(sql: str, each: Sequence[Params]) -> None:
+    """For PostgreSQL, whose driver sends them all before it waits for an answer."""
+    connection: Any = connections[DEFAULT_DB_ALIAS]
+    if connection.queries_logged:
+        with connection.cursor() as cursor:
+            cursor.executemany(sql, each)
+    else:
+        statements.execute_many(connection, sql, each)
 
 
 def rows(sql: str, params: Params) -> list[Any]:

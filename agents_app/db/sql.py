@@ -16,7 +16,16 @@ from django.db import connection
 from django.db.models import Model
 
 from agents_app.conf import conf
-from agents_app.models import AgentRecord, ApiToken, Conversation, LogBatch, Message, Run, ToolCall
+from agents_app.models import (
+    AgentRecord,
+    ApiToken,
+    Conversation,
+    LogBatch,
+    Message,
+    Run,
+    Schedule,
+    ToolCall,
+)
 
 from . import raw, writes
 
@@ -116,16 +125,77 @@ def any_due(model: type[Model], column: str, moment: datetime) -> bool:
     return bool(raw.rows(sql, [raw.stored(model, {column: moment})[column]]))
 
 
+def any_rows(*sources: str) -> bool:
+    """For housekeeping, which seldom finds anything. Each source is what follows a ``FROM``."""
+    tests = " OR ".join(f"EXISTS (SELECT 1 FROM {source})" for source in sources)
+    return bool(raw.rows(f"SELECT 1 WHERE {tests}", []))
+
+
+def next_schedule_after(moment: datetime) -> datetime | None:
+    where = "WHERE due_at > %s ORDER BY due_at LIMIT 1"
+    found = raw.select(Schedule, where, [connection.ops.adapt_datetimefield_value(moment)])
+    return found[0].due_at if found else None
+
+
+def free_to_refer_to(model: Any, pks: set[Any]) -> set[Any]:
+    """Those rows that a new foreign key can name without waiting. They stay so until the commit."""
+    if not raw.on_postgresql():
+        return pks
+    table, key = map(connection.ops.quote_name, (model._meta.db_table, model._meta.pk.column))
+    given = {model._meta.pk.get_db_prep_value(pk, connection): pk for pk in pks}
+    sql = f"SELECT {key} FROM {table} WHERE {key} = ANY(%s) FOR KEY SHARE SKIP LOCKED"
+    return {given[pk] for (pk,) in raw.rows(sql, [list(given)])}
+
+
 class WorkerState(NamedTuple):
     id: int
     draining: bool
     holds_lock: bool
     expired: bool
+    lock_is_gone: bool  # Only PostgreSQL can tell.
+
+
+ADVISORY_CLASS = 0x61676E74  # "agnt"
+WORKERS = """SELECT id, draining, holds_lock, expires_at < {now},
+    holds_lock AND id NOT IN ({locked_workers}) FROM agents_app_worker"""
 
 
 def workers() -> list[WorkerState]:
-    sql = "SELECT id, draining, holds_lock, expires_at < {now} FROM agents_app_worker"
-    return [WorkerState(pk, *map(bool, flags)) for pk, *flags in raw.rows(sql, [])]
+    rows = raw.rows(WORKERS, {"class": ADVISORY_CLASS})
+    return [WorkerState(pk, *map(bool, flags)) for pk, *flags in rows]
+
+
+class Poll(NamedTuple):
+    runs_queued: bool
+    runs_held: bool
+    runs_due: bool
+    schedules_near: bool
+
+
+# Each subquery reads the first entry of an index.
+POLL = """SELECT
+    (SELECT MIN(priority) FROM agents_app_run WHERE queued_epoch = epoch) IS NOT NULL,
+    (SELECT MIN(worker_id) FROM agents_app_run WHERE worker_id IS NOT NULL) IS NOT NULL,
+    (SELECT MIN(remind_at) FROM agents_app_run WHERE remind_at IS NOT NULL) <= {now},
+    (SELECT MIN(due_at) FROM agents_app_schedule WHERE due_at IS NOT NULL) <= {in_a_second}
+"""
+
+
+def poll() -> Poll:
+    """Whether the sweep has anything to look at."""
+    return Poll(*map(bool, raw.rows(POLL, [])[0]))
+
+
+def renew_worker(pk: int, *, holds_lock: bool) -> bool:
+    sql = "UPDATE agents_app_worker SET expires_at = {now_plus}, holds_lock = %s WHERE id = %s"
+    return bool(raw.execute(sql, [f"{conf.LEASE_SECONDS:f} seconds", holds_lock, pk])[1])
+
+
+def workers_of_orphans() -> set[int]:
+    """The workers that hold runs and have no row."""
+    sql = """SELECT worker_id FROM agents_app_run run WHERE worker_id IS NOT NULL
+        AND NOT EXISTS (SELECT 1 FROM agents_app_worker WHERE id = run.worker_id)"""
+    return {pk for (pk,) in raw.rows(sql, [])}
 
 
 def epochs_held_by(worker_id: int) -> dict[UUID, int]:

@@ -36,8 +36,11 @@ class Statement:
     def execute(self, _sql: str, params: Params) -> None:
         self.cursor.execute(self._text, [params[key] for key in self._keys])
 
+    def executemany(self, _sql: str, each: Sequence[Any]) -> None:
+        self.cursor.executemany(self._text, [[row[key] for key in self._keys] for row in each])
 
-def execute(connection: Any, sql: str, params: Params) -> tuple[list[Any], int]:
+
+def _kept(connection: Any, sql: str) -> Statement:
     connection.close_if_health_check_failed()
     connection.ensure_connection()
     kept: dict[str, Statement] = vars(connection.connection).setdefault("agents_statements", {})
@@ -45,8 +48,17 @@ def execute(connection: Any, sql: str, params: Params) -> tuple[list[Any], int]:
         if len(kept) >= KEPT:
             kept.clear()
         kept[sql] = Statement(connection, sql)
-    cursor = kept[sql].cursor
-    CursorWrapper(kept[sql], connection).execute(sql, params)
+    return kept[sql]
+
+
+def execute_many(connection: Any, sql: str, each: Sequence[Any]) -> None:
+    CursorWrapper(_kept(connection, sql), connection).executemany(sql, each)
+
+
+def execute(connection: Any, sql: str, params: Params) -> tuple[list[Any], int]:
+    statement = _kept(connection, sql)
+    cursor = statement.cursor
+    CursorWrapper(statement, connection).execute(sql, params)
     with connection.wrap_database_errors:
         # psycopg's ``description`` would tell too, but is slow to build.
         found = [] if cursor.rownumber is None else cursor.fetchall()

@@ -72,6 +72,27 @@ def atomic() -> Iterator[None]:
             connection.held_writes = outer
 
 
+class Bulk(list[Write]):
+    """Held writes that are sent by their form, with all the rows of each form in one trip."""
+
+    def send(self) -> None:
+        forms: dict[str, list[list[Any]]] = {}
+        for write in self:
+            forms.setdefault(write.sql, []).append(write.params)
+        self.clear()
+        for sql, rows in forms.items():
+            raw.execute_many(sql, rows)
+
+
+@contextmanager
+def in_bulk() -> Iterator[None]:
+    """As ``atomic``, for many writes whose order does not matter."""
+    with atomic():
+        if raw.on_postgresql():
+            connections[DEFAULT_DB_ALIAS].held_writes = Bulk()  # type: ignore[attr-defined]
+        yield
+
+
 def _after_held(
     execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any
 ) -> Any:
@@ -93,7 +114,7 @@ def add(*writes: Write) -> None:
             raw.execute(write.sql, write.params)
             continue
         # One statement cannot change a row twice. This also leaves few forms to prepare.
-        if any(each.model is write.model for each in held):
+        if not isinstance(held, Bulk) and any(each.model is write.model for each in held):
             send()
         held.append(write)
 
@@ -101,8 +122,11 @@ def add(*writes: Write) -> None:
 def send(*writes: Write) -> int:
     """Write these now, with any that are held. Returns the number of rows that the last changes."""
     held = getattr(connections[DEFAULT_DB_ALIAS], "held_writes", None)
+    if isinstance(held, Bulk):
+        held.send()
+        held = None
     if held is None:
-        return [raw.execute(write.sql, write.params)[1] for write in writes][-1]
+        return [0, *(raw.execute(write.sql, write.params)[1] for write in writes)][-1]
     add(*writes)
     together = held.copy()
     held.clear()

@@ -7,6 +7,7 @@ held a lock that ends with the process: an advisory lock on PostgreSQL, a file l
 import logging
 import os
 import socket
+import threading
 import time
 from collections.abc import Collection
 from datetime import timedelta
@@ -25,7 +26,6 @@ from . import releases, runner
 
 logger = logging.getLogger(__name__)
 
-ADVISORY_CLASS = 0x61676E74  # "agnt"
 # A database restart drops every lock and delays every heartbeat. Give the others time to return.
 OUTAGE_GRACE = 3
 
@@ -34,19 +34,15 @@ class AdvisoryLocks:
     def acquire(self, worker_id: int) -> None:
         with connection.cursor() as cursor:
             # Shared, so that a half-dead earlier session of this worker cannot block it.
-            cursor.execute("SELECT pg_advisory_lock_shared(%s, %s)", [ADVISORY_CLASS, worker_id])
+            cursor.execute(
+                "SELECT pg_advisory_lock_shared(%s, %s)", [sql.ADVISORY_CLASS, worker_id]
+            )
 
     def release(self) -> None:
         """The lock ends with its connection."""
 
-    def vanished(self, worker_ids: Collection[int]) -> set[int]:
-        with connection.cursor() as cursor:
-            cursor.execute(
-                "SELECT objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND classid = %s"
-                " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
-                [ADVISORY_CLASS],
-            )
-            return set(worker_ids) - {worker_id for (worker_id,) in cursor.fetchall()}
+    def vanished(self, workers: Collection[sql.WorkerState]) -> set[int]:
+        return {worker.id for worker in workers if worker.lock_is_gone}
 
 
 class FileLocks:
@@ -62,8 +58,8 @@ class FileLocks:
             self._held.release(force=True)
             Path(self._held.lock_file).unlink(missing_ok=True)
 
-    def vanished(self, worker_ids: Collection[int]) -> set[int]:
-        return {worker_id for worker_id in worker_ids if self._is_free(worker_id)}
+    def vanished(self, workers: Collection[sql.WorkerState]) -> set[int]:
+        return {worker.id for worker in workers if worker.holds_lock and self._is_free(worker.id)}
 
     def _is_free(self, worker_id: int) -> bool:
         try:
@@ -87,52 +83,72 @@ def _available_locks() -> AdvisoryLocks | FileLocks | None:
 
 
 class Presence:
-    """This process's row and lock. One thread uses it, on a connection that it keeps open."""
+    """This process's row and lock. One thread beats, on a connection that it keeps open."""
 
     def __init__(self, family: str) -> None:
         self.row = Worker(hostname=socket.gethostname(), pid=os.getpid(), family=family)
+        self.connected = False
         self._locks = _available_locks()
-        self._connected = False
-        self._next_beat = 0.0
-        self._judge_from = self._surveyed_at = 0.0
+        self._doubted = threading.Event()
+        self._next_beat = self._beat_at = self._judge_from = 0.0
         self._had_outage = False
 
     def beat(self) -> None:
         """Renew the lease when that is due, and register again after being given up for dead."""
-        if self._connected and time.monotonic() < self._next_beat:
+        doubted = self._doubted.is_set() or not self.connected
+        if not doubted and time.monotonic() < self._next_beat:
             return
+        self._doubted.clear()
         row, began = self.row, time.monotonic()
         row.expires_at = Now() + timedelta(seconds=conf.LEASE_SECONDS)
         if row.pk is None:
             row.save()
-        if not self._connected and self._locks:
+        if doubted and self._locks:
             self._locks.acquire(row.pk)
             row.holds_lock = True
-        renewal = {"expires_at": row.expires_at, "holds_lock": row.holds_lock}
-        if not Worker.objects.filter(pk=row.pk).update(**renewal):
+        if not sql.renew_worker(row.pk, holds_lock=row.holds_lock):
             row.save(force_insert=True)
-        self._connected, self._next_beat = True, began + conf.LEASE_SECONDS / 5
+        self._had_outage |= self._is_late()
+        self._beat_at, self._next_beat = time.monotonic(), began + conf.LEASE_SECONDS / 5
+        self.connected = True
+
+    def _is_late(self) -> bool:
+        return bool(self._beat_at) and time.monotonic() - self._beat_at > conf.LEASE_SECONDS / 2
+
+    def rest(self) -> None:
+        """Wait until the next beat is due."""
+        self._doubted.wait(self._next_beat - time.monotonic())
+
+    def doubt(self) -> None:
+        """Have it beat now, which finds out whether its connection still stands."""
+        self._doubted.set()
 
     def disconnected(self) -> None:
-        self._connected, self._had_outage = False, self.row.pk is not None
+        self.connected = False
+        self.note_outage()
+
+    def note_outage(self) -> None:
+        self._had_outage = self.row.pk is not None
+        self.doubt()
 
     def survey(self) -> dict[int, str]:
         """The workers that are dead, with the cause. Also reads this worker's ``draining`` flag."""
         others = {worker.id: worker for worker in sql.workers()}
         if me := others.pop(self.row.pk, None):
             self.row.draining |= me.draining
-        else:
-            self._next_beat = 0
+        if me is None:
+            self.doubt()
+        elif me.lock_is_gone:
+            self.note_outage()
         now = time.monotonic()
         # What held this worker up, such as a migration's lock, may have held up the others too.
-        if self._had_outage or now - (self._surveyed_at or now) > conf.LEASE_SECONDS / 2:
-            self._judge_from = now + OUTAGE_GRACE
-        self._had_outage, self._surveyed_at = False, now
+        if self._is_late() or self._had_outage:
+            self._had_outage, self._judge_from = False, now + OUTAGE_GRACE
         if now < self._judge_from:
             return {}
         dead: dict[int, str] = {pk: Cause.LEASE_EXPIRED for pk, w in others.items() if w.expired}
-        if self._locks and (holders := [pk for pk, w in others.items() if w.holds_lock]):
-            dead |= dict.fromkeys(self._locks.vanished(holders), Cause.WORKER_LOST)
+        if self._locks:
+            dead |= dict.fromkeys(self._locks.vanished(others.values()), Cause.WORKER_LOST)
         return dead
 
     def leave(self) -> None:
@@ -157,7 +173,7 @@ class ThreadHealth:
         self.paused = False
 
     def review(self) -> None:
-        """For the presence thread. A worker that has lost no thread makes no query."""
+        """For the sweep. A worker that has lost no thread makes no query."""
         row, lost = self._row, runner.lost_threads()
         # It recovers well below the limit, so that it does not keep changing sides.
         impaired = lost >= conf.TOOL_THREADS / (2 if row.impaired else 1)

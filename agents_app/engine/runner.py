@@ -73,6 +73,7 @@ class Job(Future[T]):
         if _inline.get():
             return fulfil(self, self._work)
         self._runner.jobs.add(self)
+        self._runner.needed.set()
         self.add_done_callback(self._end)
         if places := self._runner.places.get(self.lane):
             places.request(self._ticket)
@@ -142,6 +143,7 @@ class Runner:
     def __init__(self) -> None:
         self.jobs: set[Job[Any]] = set()
         self.alert = threading.Event()
+        self.needed = threading.Event()  # The watchdog sleeps while it has nothing to watch.
         self.places = {Lane.TOOL: FairSemaphore(conf.TOOL_THREADS), Lane.EVENT: FairSemaphore(1)}
         slow, quick = FairSemaphore(conf.TOOL_CONNECTIONS), FairSemaphore(conf.TOOL_CONNECTIONS)
         self.connection_limits = {
@@ -154,7 +156,7 @@ class Runner:
         start_thread("watchdog", self._watch)
 
     def _watch(self) -> None:
-        while True:
+        while self.needed.wait():
             self.alert.wait(WATCH_SECONDS)
             self.alert.clear()
             for check in (*(job.enforce for job in self.jobs.copy()), idle_connections().expire):
@@ -162,6 +164,9 @@ class Runner:
                     check()
                 except Exception:
                     logger.exception("Could not enforce a time limit.")
+            self.needed.clear()
+            if self.jobs or idle_connections().any_kept:
+                self.needed.set()
 
 
 runner = PerProcess(Runner)

@@ -47,6 +47,10 @@ class IdleConnections:
         self._lock = threading.Lock()
         self._kept: list[tuple[float, str, Any]] = []
 
+    @property
+    def any_kept(self) -> bool:
+        return bool(self._kept)
+
     def take(self, alias: str) -> Any:
         while True:
             with self._lock:

@@ -9,10 +9,11 @@ from contextlib import nullcontext
 from datetime import datetime, timedelta
 
 from django.db import transaction
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, QuerySet
 
 from agents_app import clock
 from agents_app.conf import conf
+from agents_app.db import sql
 from agents_app.db.connections import (
     dedicate_connection,
     is_outage,
@@ -58,6 +59,7 @@ class TaskLoop:
         self._rest_until: dict[Task, float] = {}
         self._thread: threading.Thread | None = None
         self._stopped = threading.Event()
+        self._woken = threading.Event()
 
     def ensure_running(self) -> None:
         """Call it often. It starts the thread, or replaces one that is held up. It never blocks."""
@@ -67,8 +69,15 @@ class TaskLoop:
             if (stuck or self._thread is None) and not self._stopped.is_set():
                 self._thread = start_thread(self._name, self._work)
 
+    def set_interval(self, seconds: float) -> None:
+        """If it is shorter than before, the next round starts now."""
+        before, self._interval = self._interval, seconds
+        if seconds < before:
+            self._woken.set()
+
     def stop(self, wait: float = 0) -> None:
         self._stopped.set()
+        self._woken.set()
         if self._thread:
             self._thread.join(wait)
 
@@ -79,8 +88,9 @@ class TaskLoop:
         while self._is_mine():
             with nullcontext() if self._dedicated else own_connection():
                 more = [self._do(task) for task in self._tasks]
-            if not any(more):
-                self._stopped.wait(self._interval)
+            if not any(more) and self._is_mine():
+                self._woken.wait(self._interval)
+                self._woken.clear()
         release_connection()
 
     def _is_mine(self) -> bool:
@@ -117,7 +127,7 @@ housekeeping: dict[Task, float] = {}
 
 
 def add_frequent_task(task: Task) -> None:
-    """It is called on every round of the sweep."""
+    """It is called every sweep interval for as long as ``Engine._sweep`` sees a reason to."""
     frequent_tasks[task] = 0
 
 
@@ -173,14 +183,17 @@ def recover_dead_worker(worker_id: int, cause: str) -> None:
 
 def recover_orphans() -> None:
     """Recover runs whose worker has no row: it left, or claimed them after it was found dead."""
-    known = Worker.objects.filter(pk=OuterRef("worker_id"))
-    orphans = Run.objects.filter(~Exists(known), worker_id__isnull=False)
-    for worker_id in set(orphans.values_list("worker_id", flat=True)):
-        take_over(orphans.filter(worker_id=worker_id), Cause.WORKER_LOST, dead=worker_id)
+    for worker_id in sql.workers_of_orphans():
+        unknown = ~Exists(Worker.objects.filter(pk=worker_id))
+        take_over(
+            Run.objects.filter(unknown, worker_id=worker_id), Cause.WORKER_LOST, dead=worker_id
+        )
 
 
 def expire_logs() -> bool:
     """Delete the logs of runs that ended a while ago. Returns whether there may be more."""
+    if not sql.any_due(Run, "log_expires_at", clock.now()):
+        return False
     expired = Run.objects.filter(log_expires_at__lte=clock.now())
     run_ids = list(expired.values_list("id", flat=True)[:BATCH])
     if run_ids:
@@ -194,13 +207,17 @@ def expire_logs() -> bool:
 def prune_incidents() -> bool:
     """Close incidents that outlived their run, and delete old ones. Returns whether more remain."""
     now = clock.now()
+    cutoff = now - timedelta(seconds=conf.INCIDENT_RETENTION)
+    any_open = sql.any_rows("agents_app_incident WHERE closed_at IS NULL")
+    if not (any_open or sql.any_due(Incident, "closed_at", cutoff)):
+        return False
     abandoned = Incident.objects.filter(closed_at=None, run__ended_at__isnull=False)
     if incident_ids := list(abandoned.values_list("id", flat=True)[:BATCH]):
         attempts = Attempt.objects.filter(incident__in=incident_ids, ended_at=None)
         attempts.update(ended_at=now, outcome=Outcome.SKIPPED)
         closing = Incident.objects.filter(pk__in=incident_ids)
         closing.update(closed_at=now, reason="abandoned", outcome=Outcome.SKIPPED)
-    old = Incident.objects.filter(closed_at__lt=now - timedelta(seconds=conf.INCIDENT_RETENTION))
+    old = Incident.objects.filter(closed_at__lt=cutoff)
     old = old.filter(run__feedback=None)  # They may explain a rating.
     if incident_ids := list(old.values_list("id", flat=True)[:BATCH]):
         Incident.objects.filter(pk__in=incident_ids).delete()

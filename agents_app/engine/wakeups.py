@@ -4,7 +4,7 @@ import logging
 import queue
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime
+from contextvars import ContextVar
 from functools import partial
 from importlib import import_module
 from uuid import UUID
@@ -26,6 +26,9 @@ logger = logging.getLogger(__name__)
 TASK_NAME = "agents_app.advance"
 BACKLOG = 10_000
 ANY_RUN = UUID(int=0)
+CHAINS = 4
+
+_joined: ContextVar[list[UUID] | None] = ContextVar("joined", default=None)
 
 celery_app: Celery = current_app
 
@@ -46,34 +49,29 @@ class Sender:
 
     def __init__(self) -> None:
         self.muted = False
-        self._backlog: queue.Queue[tuple[str, UUID, datetime | None]] = queue.Queue(BACKLOG)
+        self._backlog: queue.Queue[UUID] = queue.Queue(BACKLOG)
         # The channel layer needs it too, and two threads importing it at once may get half of it.
         import_module("redis")
         start_thread("wakeups", self._send_forever)
 
     def send(self, run_id: UUID) -> None:
-        self.send_at(TASK_NAME, run_id, None)
+        if not self.muted:
+            with suppress(queue.Full):
+                self._backlog.put_nowait(run_id)
 
     def wake_any(self) -> None:
         """A wake-up on behalf of no run in particular."""
         self.send(ANY_RUN)
 
-    def send_at(self, task: str, row_id: UUID, eta: datetime | None) -> None:
-        if not self.muted:
-            with suppress(queue.Full):
-                self._backlog.put_nowait((task, row_id, eta))
-
     def _send_forever(self) -> None:
         while True:
-            task, row_id, eta = self._backlog.get()
+            run_id = self._backlog.get()
             try:
-                celery_app.send_task(
-                    task, [row_id.hex], eta=eta, queue=conf.QUEUE, ignore_result=True
-                )
+                celery_app.send_task(TASK_NAME, [run_id.hex], queue=conf.QUEUE, ignore_result=True)
             except Exception as error:
-                logger.warning("Could not wake %s; the sweep will. %r", row_id, error)
-                if row_id != ANY_RUN:
-                    _record_failure(row_id)
+                logger.warning("Could not wake %s; the sweep will. %r", run_id, error)
+                if run_id != ANY_RUN:
+                    _record_failure(run_id)
 
 
 def _record_failure(run_id: UUID) -> None:
@@ -91,7 +89,23 @@ sender = PerProcess(Sender)
 
 
 def wake_on_commit(run_id: UUID) -> None:
-    transaction.on_commit(partial(sender().send, run_id))
+    if (joined := _joined.get()) is None:
+        transaction.on_commit(partial(sender().send, run_id))
+    else:
+        joined.append(run_id)
+
+
+@contextmanager
+def as_a_chain() -> Iterator[None]:
+    """For a transaction that queues many runs: send a few wake-ups, which each lead to the next."""
+    joined: list[UUID] = []
+    token = _joined.set(joined)
+    try:
+        yield
+    finally:
+        _joined.reset(token)
+    for run_id in joined if len(joined) <= CHAINS else [ANY_RUN] * CHAINS:
+        wake_on_commit(run_id)
 
 
 @contextmanager

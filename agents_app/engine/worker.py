@@ -38,6 +38,8 @@ logger = logging.getLogger(__name__)
 
 HOUSEKEEPING_INTERVAL = 5
 HOUSEKEEPING_DELAY = 1  # A new worker first takes up the runs that have waited for it.
+QUIET_ROUNDS = 9  # While the site has no work, this many rounds in a row end after their poll.
+RESTING_INTERVAL = 10  # of the frequent tasks, while the sweep sees no work for them
 # Seconds after which the others go on without one that is stuck.
 FREQUENT_TIMEOUT, HOUSEKEEPING_TIMEOUT = 1, 5
 
@@ -55,28 +57,26 @@ class Engine:
         self._claims_before: set[object] = set()
         self._unheld: set[tuple[UUID, int]] = set()
         self._leases: set[Lease] = set()
-        self._dead: dict[int, str] = {}
         self._registered = threading.Event()
-        self._surveyed = threading.Event()
         self._stopped = threading.Event()
         self._draining = False
         self._next_orphans = 0.0
-        self._loops = [
-            TaskLoop(
-                "frequent",
-                sweep.frequent_tasks,
-                interval=conf.SWEEP_INTERVAL,
-                timeout=FREQUENT_TIMEOUT,
-                dedicated=True,
-            ),
-            TaskLoop(
-                "housekeeping",
-                sweep.housekeeping,
-                interval=HOUSEKEEPING_INTERVAL,
-                timeout=HOUSEKEEPING_TIMEOUT,
-                delay=HOUSEKEEPING_DELAY,
-            ),
-        ]
+        self._quiet_rounds = QUIET_ROUNDS
+        self._frequent = TaskLoop(
+            "frequent",
+            sweep.frequent_tasks,
+            interval=conf.SWEEP_INTERVAL,
+            timeout=FREQUENT_TIMEOUT,
+            dedicated=True,
+        )
+        housekeeping = TaskLoop(
+            "housekeeping",
+            sweep.housekeeping,
+            interval=HOUSEKEEPING_INTERVAL,
+            timeout=HOUSEKEEPING_TIMEOUT,
+            delay=HOUSEKEEPING_DELAY,
+        )
+        self._loops = [self._frequent, housekeeping]
         self._threads = [
             start_thread("presence", self._stay_present),
             start_thread("sweep", self._keep_sweeping),
@@ -160,7 +160,7 @@ class Engine:
             self._lock.wait_for(lambda: not self._tasks, conf.SHUTDOWN_GRACE + 5)
         runner.finish(conf.HOOK_TIMEOUT)
         self._stopped.set()
-        self._surveyed.set()
+        self._presence.doubt()
         self._writer.stop()
         for thread in self._threads:
             thread.join(5)
@@ -176,19 +176,14 @@ class Engine:
                 self._presence.beat()
                 clock.synchronise(connection)
                 self._registered.set()
-                self._dead = self._presence.survey()
-                self._surveyed.set()
-                if self._presence.row.draining:
-                    self.drain()
-                self._health.review()
-                if self._health.paused:
-                    self._hand_over()
+                if not self._stopped.is_set():
+                    self._presence.rest()
             except Exception as error:
                 logger.warning("No heartbeat: %r", error)
                 self._presence.disconnected()
                 if not is_timeout(error):  # the lock that shows it to be alive would go too
                     release_connection()
-            self._stopped.wait(conf.SWEEP_INTERVAL)
+                self._stopped.wait(conf.SWEEP_INTERVAL)
         try:
             self._presence.leave()
         except Exception as error:
@@ -197,35 +192,56 @@ class Engine:
 
     def _keep_sweeping(self) -> None:
         dedicate_connection()
-        while self._surveyed.wait() and not self._stopped.is_set():
-            self._surveyed.clear()
+        while not (self._registered.wait(conf.SWEEP_INTERVAL) or self._stopped.is_set()):
+            pass
+        while not self._stopped.is_set():
             try:
-                self._sweep()
-            except Exception:
-                logger.exception("The sweep failed, and will be tried again.")
+                if self._presence.connected and self._sweep():
+                    continue
+            except Exception as error:
+                if is_outage(error):
+                    logger.warning("The sweep must wait for the database. %r", error)
+                    self._presence.doubt()
+                else:
+                    logger.exception("The sweep failed, and will be tried again.")
+                self._frequent.set_interval(conf.SWEEP_INTERVAL)
+                self._quiet_rounds = QUIET_ROUNDS
                 release_connection()
-            if self._stopped.is_set():
-                break
+            self._stopped.wait(conf.SWEEP_INTERVAL)
         release_connection()
 
-    def _sweep(self) -> None:
-        dead, self._dead = self._dead, {}
+    def _sweep(self) -> bool:
+        """Returns whether to go on at once."""
+        found = sql.poll()
+        if not (any(found) or self._leases) and self._quiet_rounds < QUIET_ROUNDS:
+            self._quiet_rounds += 1
+            return False
+        self._quiet_rounds = 0
+        dead = self._presence.survey()
+        # The frequent tasks keep their own time while they may have work, or this thread has.
+        lively = found.schedules_near or conf.MODEL_LIMITS or dead or found.runs_due
+        self._frequent.set_interval(conf.SWEEP_INTERVAL if lively else RESTING_INTERVAL)
+        if self._presence.row.draining:
+            self.drain()
+        self._health.review()
+        if self._health.paused:
+            self._hand_over()
         for worker_id, cause in dead.items():
             sweep.recover_dead_worker(worker_id, cause)
         orphans_due = time.monotonic() >= self._next_orphans
         if self._leases or self._unheld or orphans_due:
             self._reconcile()
         if self._draining:
-            return
+            return False
         for loop in self._loops:
             loop.ensure_running()
-        if not self._health.paused:
+        if found.runs_queued and not self._health.paused:
             self._dispatcher.resend_wakeup()
-        if queue.admit_due():
-            self._surveyed.set()
+        more = found.runs_due and queue.admit_due()
         if orphans_due:
             sweep.recover_orphans()
             self._next_orphans = time.monotonic() + HOUSEKEEPING_INTERVAL
+        return more
 
     def _reconcile(self) -> None:
         """Stop work on runs that were taken away, and recover runs that no thread is working on."""

@@ -80,7 +80,7 @@ class Schedule(models.Model):
     next_at = models.DateTimeField(_("next run"), null=True, blank=True)
     # When the sweep acts: next_at, or later after a failure. Null unless it is active.
     due_at = models.DateTimeField(null=True, blank=True)
-    armed = models.BooleanField(default=False)  # whether a timed message has been sent for due_at
+    armed = models.BooleanField(default=False)  # only workers of the first release use it
 
     last_run = models.ForeignKey(
         "agents_app.Run", models.SET_NULL, null=True, blank=True, related_name="+"

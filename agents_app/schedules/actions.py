@@ -1,5 +1,7 @@
 """What a schedule can start: a turn, or a call of an agent's method."""
 
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +14,14 @@ from agents_app.auth.access import permits
 from agents_app.conf import conf
 from agents_app.db.connections import is_outage
 from agents_app.engine import events, transitions
-from agents_app.engine.changes import Change
+from agents_app.engine.changes import Change, locked
 from agents_app.engine.kinds import Failure, Kind, NotDeployed
 from agents_app.engine.lease import Lease
 from agents_app.engine.run_data import RunState
 from agents_app.engine.runner import supervised
 from agents_app.errors import NotFound, TooMany
 from agents_app.models import Conversation, Priority, Run, Schedule
+from agents_app.models.runs import IN_LINE
 from agents_app.sender import OfRun, Sender
 from agents_app.tools.schema import Signature
 from agents_app.turns import submission
@@ -50,12 +53,22 @@ class MethodState(RunState):
     error: str = ""
 
 
-def start_turn(schedule: Schedule, key: str) -> Run:
-    conversation = schedule.conversation and submission.lock(schedule.conversation)
-    if conversation is None:
-        raise NotFound(_("The conversation has been deleted."))
-    if Run.objects.in_line(conversation).unfinished().count() >= conf.MAX_QUEUED_TURNS:
-        raise TooMany(_("The conversation has too many messages waiting for an answer."))
+def start_turns(keys: Mapping[Schedule, str]) -> list[Run]:
+    theirs = Conversation.objects.filter(pk__in=[row.conversation_id for row in keys])
+    conversations = {row.pk: row for row in locked(theirs).prefetch_related("agent")}
+    in_line = Run.objects.unfinished().filter(IN_LINE, conversation__in=list(conversations))
+    waiting = Counter(in_line.values_list("conversation", flat=True))
+    runs = []
+    for schedule, key in keys.items():
+        if schedule.conversation_id not in conversations:
+            raise NotFound(_("The conversation has been deleted."))
+        if waiting[schedule.conversation_id] >= conf.MAX_QUEUED_TURNS:
+            raise TooMany(_("The conversation has too many messages waiting for an answer."))
+        runs.append(_start_turn(schedule, conversations[schedule.conversation_id], key))
+    return runs
+
+
+def _start_turn(schedule: Schedule, conversation: Conversation, key: str) -> Run:
     origin = {"source": "schedule", "scheduleId": str(schedule.id)}
     question = submission.Question([{"type": "text", "text": schedule.prompt}], metadata=origin)
     return submission.add_turn(
@@ -69,7 +82,11 @@ def start_turn(schedule: Schedule, key: str) -> Run:
     )
 
 
-def start_method(schedule: Schedule, key: str) -> Run:
+def start_methods(keys: Mapping[Schedule, str]) -> list[Run]:
+    return [_start_method(schedule, key) for schedule, key in keys.items()]
+
+
+def _start_method(schedule: Schedule, key: str) -> Run:
     assert schedule.agent
     return transitions.accept(
         kind=METHOD,

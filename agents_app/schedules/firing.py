@@ -1,19 +1,23 @@
-"""Starts a run for each schedule that is due. The run and the row's next time commit together."""
+"""Starts a run for each schedule that is due. The run and the row's next time commit together.
+
+Schedules are fired in groups, each in one transaction with a fixed number of trips.
+"""
 
 import logging
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet, prefetch_related_objects
 from django.utils.translation import gettext as _
 
 from agents_app import clock
 from agents_app.auth import tenants
 from agents_app.conf import conf
-from agents_app.db import sql
+from agents_app.db import raw, sql, writes
 from agents_app.db.connections import is_outage
 from agents_app.engine import events, wakeups
 from agents_app.engine.changes import lock_free, locked
@@ -21,121 +25,169 @@ from agents_app.errors import Forbidden
 from agents_app.models import Conversation, Run, Schedule, Status
 from agents_app.tools.results import as_error
 
-from . import timing
+from . import memberships, timing
 
 logger = logging.getLogger(__name__)
 
 FIRE_TASK = "agents_app.ring"
-BATCH = 50
-# Only a schedule this near gets a timed message. The broker would redeliver one held for long.
-HORIZON = timedelta(seconds=1)
+BATCH = 100
+LONGEST_WAIT = 0.5  # Less than the time after which the sweep takes a task to be stuck.
 BUSY_PAUSE = timedelta(seconds=0.05)
 
-actions: dict[str, Callable[[Schedule, str], Run]] = {}
+# Accepts a run for each schedule, in order, under the idempotency key that is given with it.
+Action = Callable[[Mapping[Schedule, str]], list[Run]]
+
+actions: dict[str, Action] = {}
 
 
-def add_action(name: str, start: Callable[[Schedule, str], Run]) -> None:
-    """``start`` accepts a schedule's run, under the idempotency key that it is given."""
+def add_action(name: str, start: Action) -> None:
+    """``start`` is never given two schedules of one conversation."""
     actions[name] = start
 
 
-def sweep() -> bool:
-    """Fire what is due, and arm what nearly is. Returns whether more may be due."""
-    now = clock.now()
-    if not sql.any_due(Schedule, "due_at", now + HORIZON):
+def keep_time() -> bool:
+    """For a worker: sweep, and wait for a schedule that comes due before the next round."""
+    began = clock.now()
+    if sweep():
+        return True
+    if (moment := sql.next_schedule_after(began)) is None:
         return False
-    near = _due_by(now + HORIZON)
-    found = list(near.order_by("due_at").values_list("id", "due_at", "armed")[: 2 * BATCH])
-    unarmed = {pk: due_at for pk, due_at, armed in found if due_at and due_at > now and not armed}
-    if unarmed:
-        with transaction.atomic():
-            mine = lock_free(near.filter(armed=False), unarmed)
-            near.filter(pk__in=mine).update(armed=True)
-        for pk in mine:
-            wakeups.sender().send_at(FIRE_TASK, pk, unarmed[pk])
-    fired = sum(fire(pk) for pk, due_at, _armed in found[:BATCH] if due_at and due_at <= now)
-    return fired > 0 and len(found) > BATCH
+    left = (moment - clock.now()).total_seconds()
+    if is_near := left <= min(conf.SWEEP_INTERVAL, LONGEST_WAIT):
+        time.sleep(max(left, 0))
+    return is_near
 
 
-def fire(schedule_id: UUID) -> bool:
+def sweep() -> bool:
+    """Fire a group of the schedules that are due. Returns whether more may be."""
+    if not sql.any_due(Schedule, "due_at", clock.now()):
+        memberships.collect()
+        return False
+    return _fire(Schedule.objects.all()) == BATCH
+
+
+def fire(schedule_id: UUID) -> None:
     """Of any number of callers, one fires it, and none if it is not due."""
+    _fire(Schedule.objects.filter(pk=schedule_id))
+
+
+def _fire(among: QuerySet[Schedule]) -> int:
     now = clock.now()
-    refusal = _refusal(schedule_id, now)
-    with transaction.atomic():
-        due = _due_by(now).filter(pk=schedule_id)
-        schedule = next(iter(locked(due, skip_locked=True)), None)
-        if schedule is None:
-            return False
-        if _conversation_is_busy(schedule):
-            due.update(due_at=now + BUSY_PAUSE, armed=False)
-            return True
-        try:
-            if refusal:
-                raise refusal
-            with transaction.atomic():
-                changes = _start(schedule, now)
-        except Exception as error:
-            if is_outage(error):
-                raise
-            told = as_error(error, None, f"the start of schedule {schedule.id}")
-            logger.warning("Schedule %s could not start its run. %s", schedule.id, told)
-            changes = _count_failure(schedule, told)
-            if "status" not in changes:
-                changes["due_at"] = now + timing.backoff(changes["failures"], conf.RETRY_BACKOFF)
-        Schedule.objects.filter(pk=schedule.pk).update(armed=False, **changes)
-    return True
+    # An action that only a newer release knows is left, with its retries, to that release.
+    due = among.filter(due_at__lte=now, action__in=list(actions)).order_by("due_at")
+    tenants_of = {}
+    if conf.TENANTS:
+        tenants_of = memberships.ask(due, BATCH)
+        due = due.filter(Q(tenant="") | Q(owner=None) | Q(owner__in=list(tenants_of)))
+    with transaction.atomic(), wakeups.as_a_chain():
+        found = list(locked(due, skip_locked=True)[:BATCH])
+        busy, ready = _held_up(found), []
+        for schedule in found:
+            theirs = tenants_of.get(schedule.owner_id)
+            if schedule in busy:
+                continue
+            if schedule.tenant and theirs is not None and schedule.tenant not in theirs:
+                _could_not_start(schedule, _has_left(schedule), now)
+            else:
+                ready.append(schedule)
+        if busy:
+            Schedule.objects.filter(pk__in=[row.pk for row in busy]).update(due_at=now + BUSY_PAUSE)
+        if ready:
+            prefetch_related_objects(ready, "agent")
+            _start_apart_if_need_be(ready, now)
+    return len(found)
 
 
 def check_owner(schedule: Schedule) -> None:
     """It asks the host's code, so no lock may be held."""
     if schedule.tenant and not tenants.belongs(schedule.owner, schedule.tenant):
-        raise Forbidden(_("Its owner no longer belongs to the tenant “%s”.") % schedule.tenant)
+        raise _has_left(schedule)
 
 
-def _refusal(schedule_id: UUID, now: datetime) -> Forbidden | None:
-    in_a_tenant = _due_by(now).filter(pk=schedule_id).exclude(tenant="").select_related("owner")
-    try:
-        if conf.TENANTS and (schedule := in_a_tenant.first()):
-            check_owner(schedule)
-    except Forbidden as refusal:
-        return refusal
-    return None
+def _has_left(schedule: Schedule) -> Forbidden:
+    return Forbidden(_("Its owner no longer belongs to the tenant “%s”.") % schedule.tenant)
 
 
-def start_run(schedule: Schedule, occasion: str) -> Run:
-    run = actions[schedule.action](schedule, f"schedule:{schedule.id.hex}:{occasion}")
-    events.emit("schedule:execute", run, schedule_id=str(schedule.id))
-    return run
+def start_runs(occasions: Mapping[Schedule, str]) -> dict[Schedule, Run]:
+    runs: dict[Schedule, Run] = {}
+    for action in {schedule.action for schedule in occasions}:
+        keys = {
+            schedule: f"schedule:{schedule.id.hex}:{occasion}"
+            for schedule, occasion in occasions.items()
+            if schedule.action == action
+        }
+        runs.update(zip(keys, actions[action](keys), strict=True))
+    for schedule, run in runs.items():
+        events.emit("schedule:execute", run, schedule_id=str(schedule.id))
+    return runs
 
 
-def _due_by(moment: datetime) -> QuerySet[Schedule]:
-    # An action that only a newer release knows is left, with its retries, to that release.
-    return Schedule.objects.filter(due_at__lte=moment, action__in=list(actions))
+def _held_up(schedules: Sequence[Schedule]) -> set[Schedule]:
+    """Lock the rows that their runs need, and return the schedules for which one is not free.
+
+    Waiting would stall the whole group, or deadlock with the clearing of a conversation.
+    """
+    busy: set[Schedule] = set()
+    for name in ("conversation", "owner", "agent"):
+        field: Any = Schedule._meta.get_field(name)
+        needs = {row: pk for row in schedules if (pk := getattr(row, field.attname)) is not None}
+        if not needs:
+            continue
+        if name == "conversation":
+            free = set(lock_free(Conversation.objects.all(), needs.values()))
+        else:
+            free = sql.free_to_refer_to(field.related_model, set(needs.values()))
+        busy.update(row for row, pk in needs.items() if pk not in free)
+    return busy
 
 
-def _conversation_is_busy(schedule: Schedule) -> bool:
-    """Takes its lock if it is free. Waiting would stall the sweep, or deadlock with a clearing."""
-    if schedule.conversation_id is None:
-        return False
-    return not lock_free(Conversation.objects.all(), [schedule.conversation_id])
+def _start_apart_if_need_be(group: Sequence[Schedule], now: datetime) -> None:
+    """A group that cannot start as one is halved, so that a schedule fails only itself."""
+    conversations = [row.conversation_id for row in group if row.conversation_id]
+    if len(set(conversations)) == len(conversations):
+        try:
+            with writes.in_bulk():
+                _start(group, now)
+        except Exception as error:
+            if is_outage(error):
+                raise
+            if len(group) == 1:
+                _could_not_start(group[0], error, now)
+                return
+        else:
+            return
+    middle = len(group) // 2
+    _start_apart_if_need_be(group[:middle], now)
+    _start_apart_if_need_be(group[middle:], now)
 
 
-def _start(schedule: Schedule, now: datetime) -> dict[str, Any]:
-    assert schedule.next_at
-    last = schedule.last_run
-    changes: dict[str, Any] = {} if schedule.recurs else {"failures": 0, "error": ""}
+def _start(group: Sequence[Schedule], now: datetime) -> None:
     # Runs of a recurring schedule never overlap: a period that finds one going is left out.
-    if last is None or last.ended or not schedule.recurs:
-        changes["last_run"] = start_run(schedule, schedule.next_at.isoformat())
-    next_at = timing.following(
-        schedule.next_at,
-        now,
-        every=schedule.every,
-        cron=schedule.cron,
-        time_zone=schedule.time_zone,
+    last_runs = [row.last_run_id for row in group if row.recurs and row.last_run_id]
+    going = set(Run.objects.unfinished().filter(pk__in=last_runs).values_list("id", flat=True))
+    times = {row: row.next_at or now for row in group}
+    runs = start_runs(
+        {row: at.isoformat() for row, at in times.items() if row.last_run_id not in going}
     )
-    changes |= {"next_at": next_at, "due_at": next_at}
-    return changes if next_at else changes | {"status": Schedule.Status.DONE}
+    for row, at in times.items():
+        next_at = timing.following(at, now, every=row.every, cron=row.cron, time_zone=row.time_zone)
+        changes: dict[str, Any] = {"next_at": next_at, "due_at": next_at}
+        if row in runs:
+            changes["last_run"] = runs[row].id
+        if not row.recurs:
+            changes |= {"failures": 0, "error": ""}
+        if next_at is None:
+            changes["status"] = Schedule.Status.DONE.value
+        writes.add(writes.update(Schedule, changes, "WHERE id = %s", raw.key(row.pk)))
+
+
+def _could_not_start(schedule: Schedule, error: Exception, now: datetime) -> None:
+    told = as_error(error, None, f"the start of schedule {schedule.id}")
+    logger.warning("Schedule %s could not start its run. %s", schedule.id, told)
+    changes = _count_failure(schedule, told)
+    if "status" not in changes:
+        changes["due_at"] = now + timing.backoff(changes["failures"], conf.RETRY_BACKOFF)
+    Schedule.objects.filter(pk=schedule.pk).update(**changes)
 
 
 def run_ended(run: Run) -> None:

@@ -16,6 +16,7 @@ from django.db import connection
 from django.db.models import Func, Q, QuerySet, TextField
 from django.db.models.functions import Cast, Left
 
+from agents_app.db import sql
 from agents_app.db.text_index import HasTerms
 from agents_app.models import Message
 
@@ -68,7 +69,9 @@ def stored_terms(text: str) -> str:
 
 
 def index_some() -> bool:
-    """For the sweep: a batch, the newest first, in two queries. Returns whether more may wait."""
+    """For the sweep: a batch, the newest first. Returns whether more may wait."""
+    if not sql.any_rows("agents_app_message WHERE terms IS NULL"):
+        return False
     waiting, text = Message.objects.filter(terms=None), Cast("parts", TextField())
     newest = waiting.order_by("-pk").values_list(
         "pk", "role", "superseded", Left(text, BATCH_CHARS)

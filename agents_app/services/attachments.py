@@ -15,6 +15,7 @@ from agents_app import clock, idempotency
 from agents_app.agents.input_guard import InputGuard
 from agents_app.auth import access
 from agents_app.conf import conf
+from agents_app.db import sql
 from agents_app.errors import AgentsError, Conflict, InvalidInput, NotFound, Refused, TooLarge
 from agents_app.files import intake, storage
 from agents_app.files.intake import check_size, part_for, plain_name, url_of
@@ -37,6 +38,7 @@ __all__ = [
     "withdraw",
 ]
 
+PRUNE_REASONS = ("expires_at IS NOT NULL", "conversation_id IS NULL", "stored_in = ''")
 PRUNE_BATCH = 100
 _OWN_URL = re.compile(r"/attachments/([0-9a-f-]{36})/content/\Z")
 
@@ -204,6 +206,8 @@ def discard(conversation: Conversation, parts: Iterable[Wire]) -> None:
 
 def prune() -> bool:
     """Delete one batch of the files that nothing needs. Returns whether more may remain."""
+    if not sql.any_rows(*(f"agents_app_attachment WHERE {reason}" for reason in PRUNE_REASONS)):
+        return False
     due = Attachment.objects.filter(expires_at__lte=clock.now(), conversation__isnull=False)
     expired = list(due.defer("text")[:PRUNE_BATCH])
     for attachment in expired:

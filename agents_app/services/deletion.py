@@ -17,6 +17,7 @@ from django.db.models.signals import post_delete, pre_delete
 
 from agents_app import clock
 from agents_app.agents import audience
+from agents_app.db import sql
 from agents_app.db.locking import holding, take
 from agents_app.engine import transitions
 from agents_app.engine.changes import locked
@@ -69,6 +70,11 @@ def mark(conversations: QuerySet[Conversation]) -> None:
 
 def carry_on() -> bool:
     """For the sweep. Returns whether there may be more."""
+    if not sql.any_rows(
+        "agents_app_conversation WHERE deleted_at IS NOT NULL",
+        "agents_app_agentrecord WHERE deleted_at IS NOT NULL",
+    ):
+        return False
     return _work(_purge_marked(), SWEEP_SECONDS)
 
 

@@ -8,6 +8,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from agents_app import clock
 from agents_app.conf import conf
+from agents_app.db import sql
 from agents_app.engine.changes import lock_free
 from agents_app.models import (
     Attachment,
@@ -31,6 +32,7 @@ BATCH = 100
 UNUSED_SECONDS = 24 * 3600
 # A paused schedule is one that its owner means to come back to.
 STANDING = (Schedule.Status.ACTIVE, Schedule.Status.PAUSED)
+VISITOR = "NOT (visitor = '')"  # OF_A_VISITOR, as its indexes have it
 WITH_ITS_AGENT = Q(handed_over_at=None)
 
 
@@ -40,6 +42,8 @@ def expire_conversations() -> bool:
 
 def expire_visitors() -> bool:
     """One that is with a person is kept longer, but not for ever, as anyone can cause one."""
+    if not sql.any_rows(f"agents_app_conversation WHERE {VISITOR}"):
+        return False
     theirs = Conversation.objects.filter(OF_A_VISITOR)
     periods = (conf.VISITOR_RETENTION, conf.VISITOR_HAND_OVER_RETENTION)
     more = _expire_idle(theirs.filter(WITH_ITS_AGENT), conf.VISITOR_RETENTION)
@@ -48,6 +52,8 @@ def expire_visitors() -> bool:
 
 def expire_visitors_cases() -> bool:
     """A visitor has no account to delete, and is gone with their last conversation."""
+    if not sql.any_rows(*(f"{model._meta.db_table} WHERE {VISITOR}" for model in (Case, CaseCopy))):
+        return False
     remains = Exists(Conversation.objects.filter(OF_A_VISITOR, visitor=OuterRef("visitor")))
     more = False
     for model in (Case, CaseCopy):
@@ -101,6 +107,8 @@ def expire_runs() -> bool:
     if not conf.RUN_RETENTION:
         return False
     cutoff = _ago(conf.RUN_RETENTION)
+    if not any(sql.any_due(model, "created_at", cutoff) for model in (Run, GuardDecision)):
+        return False
     recent = Q(ended_at=None) | Q(ended_at__gte=cutoff)
     old = Run.objects.filter(
         ~Exists(Run.objects.filter(recent, root=OuterRef("pk"))),

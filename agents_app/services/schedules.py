@@ -189,7 +189,7 @@ def change(
         changes["payload"] = _arguments(row.agent, row.method, given, only_public=only_public)
     if times:
         changes |= {"every": times.every, "cron": times.cron, "time_zone": times.time_zone}
-        changes |= {"next_at": times.first, "armed": False}
+        changes |= {"next_at": times.first}
         if times.time_zone != row.time_zone:
             changes["sender"] = replace(guard.sender, time_zone=times.time_zone).to_json()
     with transaction.atomic():
@@ -221,7 +221,6 @@ def resume(row: Schedule) -> None:
         due_at=F("next_at"),
         failures=0,
         error="",
-        armed=False,
     )
 
 
@@ -239,7 +238,7 @@ def run_now(row: Schedule) -> Run:
             raise Conflict(_("The schedule has been cancelled."))
         if current.last_run and not current.last_run.ended:
             raise Conflict(_("Its last run has not ended yet."))
-        current.last_run = run = firing.start_run(current, uuid4().hex)
+        current.last_run = run = firing.start_runs({current: uuid4().hex})[current]
         if not current.recurs:
             current.status, current.due_at, current.next_at = State.DONE, None, None
             current.failures, current.error = 0, ""
@@ -304,7 +303,7 @@ def _declare(key: str, slug: str, recurring: Recurring) -> None:
     when = {name: getattr(wanted, name) for name in ("every", "cron", "time_zone")}
     if any(getattr(row, name) != value for name, value in when.items()):
         due_at = wanted.next_at if row.status == State.ACTIVE else None
-        changes |= {**when, "next_at": wanted.next_at, "due_at": due_at, "armed": False}
+        changes |= {**when, "next_at": wanted.next_at, "due_at": due_at}
     Schedule.objects.filter(pk=row.pk).update(**changes)
 
 

@@ -12,7 +12,7 @@ from agents_app.auth import tokens
 from agents_app.db import raw, sql, writes
 from agents_app.db.connections import is_outage
 from agents_app.engine import transitions
-from agents_app.models import Conversation, LogBatch, Message, Run, Worker
+from agents_app.models import Conversation, LogBatch, Message, Run, Schedule, Worker
 from agents_app.services.turns import submit
 from tests.turns.support import declare
 
@@ -45,6 +45,23 @@ def test_rows_are_the_same_as_the_orms(run):
     said = Message.objects.values_list("position", "role", "parts", "replays", "replaced_calls")
     assert sql.history(run.conversation_id, 0, 1, []) == list(said)
     assert sql.history(run.conversation_id, 1, 1, [0]) == list(said)
+
+
+def test_the_poll_sees_each_kind_of_work(run):
+    def seen():
+        return {name for name, found in sql.poll()._asdict().items() if found}
+
+    Run.objects.update(remind_at=clock.now() + timedelta(hours=1))
+    Schedule.objects.create(due_at=clock.now() + timedelta(hours=1))
+    assert seen() == {"runs_queued"}
+    Run.objects.update(remind_at=clock.now() - timedelta(seconds=1))
+    assert seen() == {"runs_queued", "runs_due"}
+    transitions.claim(run.pk, 7)
+    assert (seen(), sql.workers_of_orphans()) == ({"runs_held"}, {7})
+    transitions.cancel(run.pk)
+    assert seen() == set()
+    Schedule.objects.update(due_at=clock.now() + timedelta(seconds=0.5))
+    assert seen() == {"schedules_near"}
 
 
 def test_workers_and_their_runs(run):

@@ -5,7 +5,6 @@ from django.db import OperationalError
 
 from agents_app import schedulable, schedule, tasks
 from agents_app.agents.base import declared_agents
-from agents_app.engine import wakeups
 from agents_app.errors import Conflict, TooMany
 from agents_app.models import AgentRecord, Run, Schedule
 from agents_app.models.schedules import FAILING
@@ -17,18 +16,17 @@ from tests.turns.support import declare
 WEEK = 7 * 24 * 3600
 
 
-def test_only_a_near_schedule_gets_a_message_and_cancelling_its_row_stops_it(clock, monkeypatch):
-    monkeypatch.setattr(wakeups.sender(), "send_at", sent := Mock())
+def test_a_worker_waits_for_a_near_schedule_and_cancelling_its_row_stops_it(clock, monkeypatch):
+    monkeypatch.setattr(firing, "time", Mock(sleep=(sleep := Mock())))
     agent, calls = keeper()
     row = schedule(None, agent, method="note", delay=WEEK)
     clock.advance(WEEK - 5)
-    assert not sent.called
-    clock.advance(4.5)
-    clock.advance(0.25)
-    sent.assert_called_once_with(firing.FIRE_TASK, row.id, row.next_at)
+    assert not firing.keep_time() and not sleep.called
+    clock.advance(4.875)
+    assert firing.keep_time()
+    sleep.assert_called_once_with(0.125)
     schedules.cancel(row)
     clock.advance(1)
-    tasks.fire_schedule(row.id.hex)
     assert (calls, row.runs.count()) == ([], 0)
 
 

@@ -45,7 +45,9 @@ def test_schedules_fire_once_through_deploys_and_outages(stack):
         starting = pool.submit(stack.start_worker)
         printed = stack.manage("shell", "-v0", "-c", script)
     old = starting.result()
-    drained, cut_off, early, unrung, held_up, free, *many = map(UUID, printed.split())
+    drained, cut_off, early, unrung, held_up, free, owned, unowned, *many = map(
+        UUID, printed.split()
+    )
 
     # Code that is not deployed yet.
     due([early])
@@ -56,7 +58,7 @@ def test_schedules_fire_once_through_deploys_and_outages(stack):
     assert finisher(early) in workers
     assert (len(keys(early)), runs(early, "attempts")) == (1, [(0,)])
 
-    # Two sweeps and the timed messages all go for the same rows.
+    # Two sweeps go for the same rows.
     due(many, 0.8)
     assert {finisher(pk) for pk in many} <= workers.keys()
     assert [len(keys(pk)) for pk in many] == [1] * len(many)
@@ -70,6 +72,19 @@ def test_schedules_fire_once_through_deploys_and_outages(stack):
         finisher(free)
         assert not runs(held_up)
     finisher(held_up)
+
+    # So does a locked owner, whom the new run would name.
+    stack.sql(
+        "UPDATE agents_app_schedule SET owner_id = NULL, conversation_id = NULL WHERE id = %s",
+        unowned,
+    )
+    with psycopg.connect(stack.postgres.url(stack.database)) as holder:
+        holder.execute("SELECT 1 FROM auth_user FOR UPDATE")
+        due([owned, unowned])
+        wait_until(lambda: runs(unowned))
+        assert not runs(owned)
+    finisher(owned)
+    finisher(unowned)
 
     # The database goes away under one job, and just before another's time.
     due([cut_off])

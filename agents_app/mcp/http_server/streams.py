@@ -13,6 +13,7 @@ from django.utils.translation import gettext as _
 
 from agents_app import clock
 from agents_app.conf import conf
+from agents_app.db import sql
 from agents_app.db.connections import in_thread
 from agents_app.errors import Gone, NotFound
 from agents_app.models import McpEvent, McpSession, McpStream, Run
@@ -130,6 +131,8 @@ def page(stream_id: UUID, after: int) -> list[tuple[int, Any]]:
 
 def expire() -> bool:
     """Delete old streams and idle sessions, and answer dropped calls. Returns if more remain."""
+    if not sql.any_rows("agents_app_mcpstream", "agents_app_mcpsession"):
+        return False
     now = clock.now()
     quiet = McpStream.objects.filter(active_at__lt=now - timedelta(seconds=conf.LEASE_SECONDS))
     idle = Q(active_at__lt=now - timedelta(seconds=conf.MCP_RETENTION))

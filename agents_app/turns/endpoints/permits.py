@@ -16,6 +16,7 @@ from django.db.models import Exists, F, OuterRef, QuerySet
 
 from agents_app import clock, llm
 from agents_app.conf import conf
+from agents_app.db import sql
 from agents_app.engine import queue, transitions
 from agents_app.engine.changes import Change, changing, locked
 from agents_app.engine.queue import BACKGROUND, INTERACTIVE
@@ -51,6 +52,8 @@ def limit_for(config: llm.ModelConfig, account: str = "") -> Limit | None:
 def _with_lines() -> list[Limit]:
     """The limits for which turns are waiting."""
     if not (limits := configured()):
+        return []
+    if not sql.any_rows("agents_app_run WHERE NOT (waits_for = '')"):
         return []
     by_start = {key[:HALF_KEY]: limit for key, limit in limits.items()}
     waiting = Run.objects.filter(WAITS_FOR, status=Status.QUEUED).order_by()

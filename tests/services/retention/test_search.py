@@ -108,12 +108,12 @@ def test_a_message_that_changes_while_it_is_indexed_is_indexed_again(found, owne
     assert (found("walrus"), list(found("heron"))) == ({}, ["default"])
 
 
-def test_a_batch_takes_two_queries_and_a_long_message_is_read_whole(
+def test_a_batch_takes_three_queries_and_a_long_message_is_read_whole(
     found, owner, monkeypatch, django_assert_num_queries
 ):
     monkeypatch.setattr(messages, "SWEEP_SECONDS", 600)
     filled(owner, *["A walrus"] * 10)
-    with django_assert_num_queries(2):
+    with django_assert_num_queries(3):
         index()
     filled(owner, "Short", "x " * messages.BATCH_CHARS + "heron", name="long")
     index()
