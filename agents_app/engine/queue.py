@@ -125,6 +125,28 @@ class Slots:
 slots = Slots()
 
 
+class Rush:
+    """While this process stores a backlog of runs, starting them would only slow it down."""
+
+    LONGEST_WAIT = 0.5
+
+    def __init__(self) -> None:
+        self._over = threading.Event()
+        self._over.set()
+
+    def begin(self) -> None:
+        self._over.clear()
+
+    def end(self) -> None:
+        self._over.set()
+
+    def wait(self) -> None:
+        self._over.wait(self.LONGEST_WAIT)
+
+
+rush = Rush()
+
+
 class Dispatcher:
     """Decides what a worker does with each wake-up, which stands for any run.
 
@@ -177,6 +199,7 @@ class Dispatcher:
                 return None
             mine = self._background_until = time.monotonic() + 2 * BACKGROUND_MAX_WAIT
         start.callback(self._end_background_start, mine)
+        rush.wait()
         while time.monotonic() < mine - BACKGROUND_MAX_WAIT and self._is_busy():
             time.sleep(LOAD_POLL_SECONDS)
         return self._claim(claim, [INTERACTIVE, BACKGROUND])

@@ -19,7 +19,7 @@ from agents_app.auth import tenants
 from agents_app.conf import conf
 from agents_app.db import raw, sql, writes
 from agents_app.db.connections import is_outage
-from agents_app.engine import events, wakeups
+from agents_app.engine import events, queue, wakeups
 from agents_app.engine.changes import lock_free, locked
 from agents_app.errors import Forbidden
 from agents_app.models import Conversation, Run, Schedule, Status
@@ -48,7 +48,14 @@ def add_action(name: str, start: Action) -> None:
 def keep_time() -> bool:
     """For a worker: sweep, and wait for a schedule that comes due before the next round."""
     began = clock.now()
-    if sweep():
+    more = False
+    queue.rush.begin()
+    try:
+        more = sweep()
+    finally:
+        if not more:
+            queue.rush.end()
+    if more:
         return True
     if (moment := sql.next_schedule_after(began)) is None:
         return False
