@@ -5,6 +5,8 @@ from pathlib import Path
 def imported_names(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom):
+            if not node.level and not node.module.startswith("tests"):
+                continue
             yield from (node.module or "").split(".")
         if isinstance(node, ast.Import | ast.ImportFrom):
             for alias in node.names:

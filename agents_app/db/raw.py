@@ -5,10 +5,11 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import islice, product
+from types import NoneType
 from typing import Any, TypeVar
 from uuid import UUID
 
-from django.db import DEFAULT_DB_ALIAS, NotSupportedError, OperationalError, connections
+from django.db import DEFAULT_DB_ALIAS, NotSupportedError, OperationalError, connections, models
 from django.db.models import Model
 
 from agents_app.models import Run
@@ -17,6 +18,11 @@ from . import statements
 from .statements import Params
 
 M = TypeVar("M", bound=Model)
+
+UNCONVERTED: dict[type, tuple[type, ...]] = {
+    models.BooleanField: (bool,),
+    models.CharField: (str,),
+}
 
 # What the two databases spell differently, as (PostgreSQL, SQLite).
 DIALECT = {
@@ -93,11 +99,20 @@ def on_postgresql() -> bool:
 
 def stored(model: Any, values: Mapping[str, Any]) -> dict[str, Any]:
     """The values of these fields as the database takes them, by column."""
-    connection, fields = connections[DEFAULT_DB_ALIAS], map(model._meta.get_field, values)
-    return {
-        field.column: field.get_db_prep_save(value, connection)
-        for field, value in zip(fields, values.values(), strict=True)
-    }
+    connection, converted = connections[DEFAULT_DB_ALIAS], {}
+    for name, value in values.items():
+        field, ready = _writer(model, name)
+        converted[field.column] = (
+            value if type(value) in ready else field.get_db_prep_save(value, connection)
+        )
+    return converted
+
+
+@cache
+def _writer(model: Any, name: str) -> tuple[Any, tuple[type, ...]]:
+    """The field, and the types of value that it would pass on unchanged."""
+    field = model._meta.get_field(name)
+    return field, (NoneType, *UNCONVERTED.get(type(field), ()))
 
 
 def as_list(values: list[Any]) -> Any:
@@ -132,7 +147,8 @@ def instance(model: type[M], row: Iterator[Any]) -> M | None:
     if values[names.index(model._meta.pk.attname)] is None:
         return None
     for place, read in readers:
-        values[place] = read(values[place], None, connection)
+        if values[place] is not None:
+            values[place] = read(values[place], None, connection)
     return model.from_db(DEFAULT_DB_ALIAS, names, values)
 
 

@@ -22,9 +22,12 @@ class Write(NamedTuple):
 def insertion(row: Model, suffix: str = "") -> Write:
     """As by ``bulk_create``, but an automatic key is not read back."""
     meta = row._meta
-    given = {f.name: getattr(row, f.attname) for f in meta.concrete_fields if f != meta.auto_field}
+    fields = (field for field in meta.concrete_fields if field is not meta.auto_field)
+    given = {field.name: getattr(row, field.attname) for field in fields}
     # An expression here is a db_default, which is left to the database.
-    values = raw.stored(row, {k: v for k, v in given.items() if not isinstance(v, Expression)})
+    values = raw.stored(
+        type(row), {k: v for k, v in given.items() if not isinstance(v, Expression)}
+    )
     row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
     names, slots = '", "'.join(values), ", ".join(["%s"] * len(values))
     sql = f'INSERT INTO {meta.db_table} ("{names}") VALUES ({slots}) {suffix}'

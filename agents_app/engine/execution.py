@@ -30,6 +30,9 @@ def execute(lease: Lease, *, here: bool = False) -> None:
 
 
 def _store(lease: Lease, outcome: Interrupted | Failure | NotDeployed | None) -> None:
+    if outcome and lease.has_output:
+        # Apart, since a commit that carries output cannot be tried again after an outage.
+        lease.commit_patiently(lambda _change: None)
     match outcome:
         case Interrupted() as interruption:
             at = clock.now()  # storing it may have to wait out an outage

@@ -34,7 +34,7 @@ def test_search_finds_what_is_shown_and_nothing_else(
     api, found, owner, outsider, state, monkeypatch
 ):
     said = 'Über "C:\\new" 100% a_b (x)\nΟΔΟΣ Привет 東京都 Café Straße 환불은 🎉'
-    answer = "It has been **delivered**, un*harm*ed: [track](https://example.com/secret) a&lt;b"
+    answer = "It has been **delivered**, un**harm**ed: [track](https://example.com/secret) a&lt;b"
     _row, file = attach(None, "Q3-budget_final.xlsx")
     filled(owner, "x " * 50 + said + " y" * 80, [TOOL, THOUGHT, *text(answer)], [file], name="hit")
     other = filled(owner, "100 axb", "withdrawn", "Last", name="other")
