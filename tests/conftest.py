@@ -10,6 +10,8 @@ PASSWORD = "correct horse"
 
 
 def pytest_collection_finish():
+    # Each test client would list every static file. Tests of serving them start real processes.
+    settings.SERVESTATIC_USE_FINDERS = settings.SERVESTATIC_USE_STATIC_ROOT = False
     collector.settle()
 
 
