@@ -38,7 +38,9 @@ logger = logging.getLogger(__name__)
 
 HOUSEKEEPING_INTERVAL = 5
 HOUSEKEEPING_DELAY = 1  # A new worker first takes up the runs that have waited for it.
-QUIET_ROUNDS = 9  # While the site has no work, this many rounds in a row end after their poll.
+QUIET_ROUNDS = 3  # While the site has no work, this many rounds in a row end after their poll.
+# Once it has had none for this many seconds, the sweep's pause grows by a factor, up to a limit.
+IDLE_AFTER, IDLE_FACTOR, LONGEST_IDLE_PAUSE = 2, 2.5, 0.5
 RESTING_INTERVAL = 10  # of the frequent tasks, while the sweep sees no work for them
 # Seconds after which the others go on without one that is stuck.
 FREQUENT_TIMEOUT, HOUSEKEEPING_TIMEOUT = 1, 5
@@ -62,6 +64,7 @@ class Engine:
         self._draining = False
         self._next_orphans = 0.0
         self._quiet_rounds = QUIET_ROUNDS
+        self._busy_at = time.monotonic()
         self._frequent = TaskLoop(
             "frequent",
             sweep.frequent_tasks,
@@ -207,13 +210,21 @@ class Engine:
                 self._frequent.set_interval(conf.SWEEP_INTERVAL)
                 self._quiet_rounds = QUIET_ROUNDS
                 release_connection()
-            self._stopped.wait(conf.SWEEP_INTERVAL)
+            self._stopped.wait(self._pause())
         release_connection()
+
+    def _pause(self) -> float:
+        usual = conf.SWEEP_INTERVAL
+        if time.monotonic() < self._busy_at + IDLE_AFTER:
+            return usual
+        return max(usual, min(usual * IDLE_FACTOR, LONGEST_IDLE_PAUSE))
 
     def _sweep(self) -> bool:
         """Returns whether to go on at once."""
         found = sql.poll()
-        if not (any(found) or self._leases) and self._quiet_rounds < QUIET_ROUNDS:
+        if any(found) or self._leases:
+            self._busy_at = time.monotonic()
+        elif self._quiet_rounds < QUIET_ROUNDS:
             self._quiet_rounds += 1
             return False
         self._quiet_rounds = 0

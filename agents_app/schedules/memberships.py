@@ -37,5 +37,5 @@ def ask(due: QuerySet[Schedule], limit: int) -> dict[Any, frozenset[str]]:
 def collect() -> dict[Any, frozenset[str]]:
     """An answer is given out once, so that none is used after it has grown old."""
     asked = _asked()
-    answered = {pk: job for pk, job in asked.copy().items() if job.done() and asked.pop(pk, None)}
-    return {pk: job.result() for pk, job in answered.items()}
+    answered = {pk: asked.pop(pk, None) for pk, job in asked.copy().items() if job.done()}
+    return {pk: job.result() for pk, job in answered.items() if job}
