@@ -26,6 +26,10 @@ class Statement:
         finally:
             driver.cursor_factory = usual
 
+    def __getattr__(self, name: str) -> Any:
+        """The host's execute wrappers are given this as their cursor."""
+        return getattr(self.cursor, name)
+
     def _number(self, placeholder: re.Match[str]) -> str:
         if placeholder[0] == "%%":
             return "%"

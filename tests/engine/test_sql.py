@@ -168,3 +168,16 @@ def test_a_user_is_never_read_from_a_replica(run, owner, settings, monkeypatch, 
     settings.DATABASE_ROUTERS = [UsersOnAReplica()]
     assert sql.turn(run.pk, "", clock.now()).owner == owner
     assert tokens.authenticate(secret) == owner
+
+
+def test_a_hosts_execute_wrapper_is_given_a_whole_cursor(run):
+    seen = []
+
+    def wrapper(execute, text, params, many, context):
+        result = execute(text, params, many, context)
+        seen.append((context["cursor"].rowcount, context["cursor"].connection))
+        return result
+
+    with connection.execute_wrapper(wrapper):
+        assert sql.save_run(run.pk, 0, {"error": "Seen"}, None)
+    assert seen == [(1, connection.connection)]
