@@ -20,11 +20,16 @@ _asked = PerProcess(dict[Any, Future[frozenset[str]]])
 
 
 def ask(due: QuerySet[Schedule], limit: int) -> dict[Any, frozenset[str]]:
-    """The tenants of each owner for whom an answer has come. A later call collects the others."""
+    """The tenants of each owner for whom an answer has come. A later call collects the others.
+
+    At most ``limit`` questions are open. More would run out of time as they waited for a
+    connection, and that counts as a refusal.
+    """
     asked = _asked()
+    room = max(limit - len(asked), 0)
     unasked = due.exclude(tenant="").exclude(owner=None).exclude(owner__in=list(asked))
     with transaction.atomic():  # only to pass over the rows that another worker is firing
-        owners = {row[0] for row in locked(unasked.values_list("owner"), skip_locked=True)[:limit]}
+        owners = {row[0] for row in locked(unasked.values_list("owner"), skip_locked=True)[:room]}
     jobs = {
         user.pk: runner.prepare(partial(tenants.tenants_of, user), runner.Lane.BRIEF).submit()
         for user in get_user_model()._base_manager.filter(pk__in=owners)

@@ -88,3 +88,28 @@ def test_a_slow_answer_about_tenants_delays_only_that_owner(owner, outsider, set
         finally:
             gate.set()
         wait_until(lambda: firing.sweep() or slow.runs.exists())
+
+
+@pytest.mark.django_db(transaction=True)
+def test_the_host_is_asked_about_one_group_of_owners_at_a_time(
+    django_user_model, settings, monkeypatch
+):
+    settings.AGENTS_TENANTS = f"{__name__}.tenants_of"
+    monkeypatch.setattr(firing, "BATCH", 2)
+    HOST.side_effect = lambda user: ["acme"]
+    agent, _ = keeper()
+    for number in range(5):
+        user = django_user_model.objects.create(username=f"member-{number}")
+        schedule(user, agent, method="note", delay=0, tenant="acme")
+    gate, waiting = threading.Event(), []
+    HOST.side_effect = lambda user: waiting.append(user) or (gate.wait() and ["acme"])
+    with wakeups.muted():
+        try:
+            wait_until(lambda: firing.sweep() or len(waiting) >= 2)
+            for _ in range(3):
+                firing.sweep()
+            assert len(waiting) == 2
+        finally:
+            gate.set()
+        wait_until(lambda: not firing.sweep() and Run.objects.count() == 5)
+    assert set(Schedule.objects.values_list("status", "failures")) == {("done", 0)}
