@@ -52,3 +52,21 @@ def test_a_viewer_that_is_behind_reads_the_database_only_once_notifications_stop
             return heard, await asyncio.wait_for(subscription.next(), 10)
 
     assert asyncio.run(listen()) == ({"log"}, {"type": "changed"})
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_busy_viewer_is_told_that_it_is_behind_once_it_waits_again(settings):
+    settings.AGENTS_VIEWER_POLL_INTERVAL = 0.05
+    with wakeups.muted():
+        run = transitions.accept(kind="test")
+    Run.objects.update(log_length=1000)
+
+    async def listen():
+        async with subscribe(run.topic) as busy, subscribe(run.topic) as idle:
+            busy.positions = idle.positions = {run.id: 0}
+            for _ in range(3):  # Each takes a poll.
+                await asyncio.wait_for(idle.next(), 10)
+            busy.deliver({"type": "first"})
+            return [(await asyncio.wait_for(busy.next(), 10))["type"] for _ in range(2)]
+
+    assert asyncio.run(listen()) == ["first", "changed"]
