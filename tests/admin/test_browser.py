@@ -35,9 +35,10 @@ def test_every_page_works_under_a_strict_policy(page, live_server, owner, storem
     ]:
         assert page.goto(f"{live_server}{url(model, view, obj)}").ok
         shoot(f"{model}-{view}")
-    assert not page.get_by_text("Let me count.").is_visible()
-    page.get_by_text("Reasoning", exact=True).click()
-    assert page.get_by_text("Let me count.").is_visible()
+    thought = page.locator("div.agents-text", has_text="Let me count.")
+    assert not thought.is_visible()
+    page.locator("details", has=thought).last.get_by_text("Reasoning", exact=True).click()
+    assert thought.is_visible()
 
     page.goto(f"{live_server}{url('run', 'change', queued)}")
     shoot("run-queued")

@@ -88,7 +88,7 @@ def test_idle_clients_hold_no_database_connection(stack):
             client.request("GET", f"/api/v1/runs/{run_id}/{path}", headers=dict(api.http.headers))
             return client
 
-        waiting = [ask("?wait=60") for _ in range(20)]
+        waiting = [ask("?wait=280") for _ in range(20)]
         streams = [ask("events/").getresponse() for _ in range(200)]
         assert api.cancel(run_id)["status"] == "cancelled"
         assert all(stream.read().endswith(b"data: [DONE]\n\n") for stream in streams)

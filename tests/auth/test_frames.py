@@ -44,6 +44,7 @@ def frames(owner, tenant, members):
         },
         "cf_agent_chat_request_cancel": {"id": run.request_id},
         "agents_feedback": {"messageId": str(run.id), "score": -1},
+        "agents_seen": {},
         "agents_show_version": {"messageId": run.input["messages"][0], "version": 0},
         "cf_agent_chat_messages": {"messages": said},
         "cf_agent_use_chat_request": {"id": "2", "init": {"body": json.dumps({"messages": said})}},

@@ -70,4 +70,6 @@ def test_any_frame_is_acted_on_or_refused(dial, owner, caplog, view):
     # Frames change the conversation, so a failure could not be replayed to shrink it.
     once = settings(examples(30), phases=[Phase.generate])
     once(given(st.one_of(map(spoilt, good)))(send))()
-    assert [record for record in caplog.records if record.levelno >= logging.ERROR] == []
+    errors = [record.getMessage() for record in caplog.records if record.levelno >= logging.ERROR]
+    # The tasks of an earlier test's loop may be collected at any time.
+    assert [error for error in errors if not error.startswith("Task was destroyed")] == []

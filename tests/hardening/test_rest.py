@@ -46,6 +46,7 @@ def ids(transactional_db, owner):
         "incidents": Incident.objects.create(run=run, cause="stall").id,
         "mcp-servers": server.server_id,
         "memories": Memory.objects.create(owner=owner, agent=agent, text="Likes tea").id,
+        "messages": run.input["messages"][0],
         "oauth-grants": granted(owner)[0].id,
         "runs": run.id,
         "schedules": schedules.schedule(owner, "helper", "Later", every=600).id,

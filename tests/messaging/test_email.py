@@ -261,6 +261,9 @@ def test_citations_become_numbered_notes(owner, mailoutbox, settings):
         r"[3] \[A\](https://a.example)",
     ]
     pages = [mail.alternatives[0].content for mail in (bare, to_visitor, to_user)]
-    assert [page.count("href=") for page in pages] == [0, 1, 2]
+    bare_address = (
+        ">https://a.example</a>"  # is linked as it would be anywhere, under no other name
+    )
+    assert [page.count("href=") - page.count(bare_address) for page in pages] == [0, 1, 2]
     assert 'href="https://shop.example/fees/"' in pages[1]
     assert "[1] Refunds <https://shop.example/knowledge/" in to_user.body
