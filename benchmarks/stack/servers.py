@@ -87,7 +87,7 @@ class Postgres(Server):
     """Without ``fsync`` it survives its own crash but not the machine's. Benchmarks turn it on."""
 
     def __init__(self, *, fsync: bool = False) -> None:
-        self._programs = _postgres_programs()
+        self.programs = _postgres_programs()
         super().__init__()
         self._fsync = fsync
         self.templates: dict[str, str] = {}  # Migrated databases, by settings module.
@@ -123,7 +123,7 @@ class Postgres(Server):
         data = self.folder / "data"
         if not data.exists():
             flags = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale"]
-            initdb: list[str | Path] = [self._programs / "initdb", *flags, "--no-sync", data]
+            initdb: list[str | Path] = [self.programs / "initdb", *flags, "--no-sync", data]
             subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, **self._options)
         settings = {
             "port": self.port,
@@ -133,7 +133,7 @@ class Postgres(Server):
             "fsync": "on" if self._fsync else "off",
         }
         flags = [f"--{name}={value}" for name, value in settings.items()]
-        command: list[str | Path] = [self._programs / "postgres", "-D", data, *flags]
+        command: list[str | Path] = [self.programs / "postgres", "-D", data, *flags]
         return Process(command, self.folder / "postgres.log", **self._options)
 
     def _answers(self) -> bool:

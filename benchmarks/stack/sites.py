@@ -20,7 +20,7 @@ from django.contrib.auth.hashers import PBKDF2PasswordHasher
 
 from benchmarks.stack.clients import Api, Chat
 from benchmarks.stack.cpu import cpu_seconds
-from benchmarks.stack.migrated import ROOT, copy_migrated
+from benchmarks.stack.migrated import ROOT, copy_migrated, load_migrated
 from benchmarks.stack.processes import Process, free_port, is_listening
 from benchmarks.stack.proxy import Proxy
 from benchmarks.stack.servers import Postgres, Redis
@@ -238,6 +238,8 @@ class Stack(Site):
             name = f"{self.database}_template"
             self.postgres.sql(f"CREATE DATABASE {name}")
             self.env["DATABASE_URL"] = self.postgres.url(name)
+            if self.root == ROOT:
+                load_migrated(self.postgres.programs, self.postgres.url(name))
             self.manage("migrate")
             self.postgres.templates[settings] = name
         return self.postgres.templates[settings]
