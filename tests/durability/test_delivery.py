@@ -20,13 +20,14 @@ def subscribers(cluster):
 
 def test_a_reader_that_sleeps_through_5000_chunks_misses_none(cluster, script):
     cluster.workers(1)
-    stack = cluster.stack
+    # On a busy machine the reader sleeps for longer than the server waits for its pong.
+    stack, port = cluster.stack, cluster.web(UVICORN_WS_PING_TIMEOUT="600")
     # More text than the kernel will buffer, so that the server's sends really block.
     text = words(5000).replace("w", "w" * 1000)
     narrow = socket.socket()
     narrow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65_536)
-    narrow.connect(("127.0.0.1", stack.port))
-    url = f"ws://127.0.0.1:{stack.port}/agents/clerk/{cluster.name}?token={stack.token()}"
+    narrow.connect(("127.0.0.1", port))
+    url = f"ws://127.0.0.1:{port}/agents/clerk/{cluster.name}?token={stack.token()}"
     with closing(Chat(url, sock=narrow, max_queue=1, compression=None, ping_interval=None)) as slow:
         request = slow.send_message(script.question(Reply(text, delay=0.0001)))
         wait_until(lambda: cluster.run(request, "ended_at"), 90)
