@@ -20,7 +20,7 @@ Identity = tuple[Any, ApiToken | tickets.Ticket]
 
 class BearerAuthentication(BaseAuthentication):
     def secret(self, request: Request) -> str | None:
-        return bearer_token(request.META.get("HTTP_AUTHORIZATION", ""))
+        return tokens.bearer_token(request.META.get("HTTP_AUTHORIZATION", ""))
 
     def identify(self, request: Request, secret: str) -> Identity | None:
         token = tokens.find(secret)
@@ -54,12 +54,6 @@ class QueryAuthentication(BearerAuthentication):
         tenant = request.query_params.get("tenant")
         ticket = tickets.read(secret, route["agent"], route["name"], tenant)
         return (ticket.user, ticket) if ticket else None
-
-
-def bearer_token(authorization: str) -> str | None:
-    """None if the header is absent, or is of another scheme."""
-    scheme, _space, secret = authorization.partition(" ")
-    return secret.strip() if scheme.lower() == "bearer" else None
 
 
 def csrf_header() -> str:

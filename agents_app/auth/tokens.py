@@ -15,6 +15,12 @@ PREFIX = "dda_"
 LAST_USED_PRECISION = timedelta(minutes=5)
 
 
+def bearer_token(authorization: str) -> str | None:
+    """None if the header is absent, or is of another scheme."""
+    scheme, _space, secret = authorization.partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else None
+
+
 def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 

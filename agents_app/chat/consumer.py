@@ -15,7 +15,6 @@ from django.conf import settings
 from django.http import parse_cookie
 from django.utils.translation import gettext as _
 
-from agents_app.api.authentication import bearer_token
 from agents_app.auth import origins, sessions, tokens, visitors
 from agents_app.auth.access import check_still_open
 from agents_app.conf import conf
@@ -82,7 +81,7 @@ class Handshake:
             raise Forbidden(_("Pages from this address may not connect."))
         if own_page and "invitation" in self.query:
             return self._visitor()
-        bearer = bearer_token(self._headers.get("authorization", ""))
+        bearer = tokens.bearer_token(self._headers.get("authorization", ""))
         secret = self.query.get("token") or bearer or ""
         if secret.startswith(tickets.PREFIX):
             agent, name = self._route["agent"], self._route["name"]

@@ -19,7 +19,6 @@ from django.db.models import Exists, OuterRef, Q
 from rest_framework.request import Request
 
 from agents_app import clock, idempotency
-from agents_app.api.authentication import bearer_token
 from agents_app.auth import access, tokens
 from agents_app.db.connections import release_connection
 from agents_app.models import Conversation, Run
@@ -43,7 +42,7 @@ class Attempt:
         count = headers.get("X-Stainless-Retry-Count", "")
         self._number = int(count) if count.isdecimal() and len(count) < 10 else 0
         # Not the token's row, which cannot be read while the database is down.
-        token = tokens.digest(bearer_token(headers.get("Authorization", "")) or "")
+        token = tokens.digest(tokens.bearer_token(headers.get("Authorization", "")) or "")
         same = [token, request.query_params.get("tenant")]
         self._digest = idempotency.digest([*same, hashlib.sha256(body).hexdigest()])[:HALF]
         self._turned_away = f"agents_app:openai:{self._digest}"

@@ -4,8 +4,9 @@ from typing import Any
 
 from rest_framework.request import Request
 
-from agents_app.api.authentication import BearerAuthentication, Identity, bearer_token
+from agents_app.api.authentication import BearerAuthentication, Identity
 from agents_app.api.sse import AccessCheck
+from agents_app.auth import tokens
 from agents_app.services import tickets
 
 
@@ -26,7 +27,7 @@ class TicketCheck(AccessCheck):
     def _current_user(self) -> Any:
         if not isinstance(self.request.auth, tickets.Ticket):
             return super()._current_user()
-        secret = bearer_token(self.request.headers["Authorization"]) or ""
+        secret = tokens.bearer_token(self.request.headers["Authorization"]) or ""
         ticket = _read(self.request, secret, in_use=True)
         return ticket and ticket.user
 

@@ -8,8 +8,7 @@ from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
-from agents_app.api.authentication import bearer_token
-from agents_app.auth import oauth
+from agents_app.auth import oauth, tokens
 from agents_app.conf import conf
 from agents_app.models import OAuthGrant
 
@@ -19,7 +18,7 @@ from . import addresses
 class OAuthAuthentication(BaseAuthentication):
     @sensitive_variables()
     def authenticate(self, request: Request) -> tuple[Any, OAuthGrant] | None:
-        secret = bearer_token(request.headers.get("Authorization", ""))
+        secret = tokens.bearer_token(request.headers.get("Authorization", ""))
         if not (conf.MCP_OAUTH and secret and secret.startswith(oauth.ACCESS_PREFIX)):
             return None
         if grant := oauth.authenticate(secret, addresses.resource(request)):
@@ -30,5 +29,5 @@ class OAuthAuthentication(BaseAuthentication):
     def authenticate_header(self, request: Request) -> str:
         if not conf.MCP_OAUTH:
             return "Bearer"
-        sent = bearer_token(request.headers.get("Authorization", ""))
+        sent = tokens.bearer_token(request.headers.get("Authorization", ""))
         return addresses.challenge(request, refused_token=sent is not None)
