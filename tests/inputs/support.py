@@ -4,6 +4,7 @@ from base64 import b64encode
 from django.db import connection
 
 from agents_app import TurnRefused
+from tests.engine.support import logged
 
 CARD = "4111111111111111"
 MEMBERS = {}
@@ -27,7 +28,7 @@ def stored():
             cursor.execute(f'SELECT * FROM "{table}"')
             values = (value for row in cursor.fetchall() for value in row)
             tables[table] = [str(bytes(v) if isinstance(v, memoryview) else v) for v in values]
-    return tables
+    return tables | {"agents_app_logbatch": [*map(str, logged())]}  # A folded log is compressed.
 
 
 def tables_with(text):

@@ -7,7 +7,7 @@ from django.db import connection, transaction
 
 from agents_app.agents import registry
 from agents_app.engine import wakeups
-from agents_app.engine.changes import changing
+from agents_app.engine.changes import Change, changing
 from agents_app.models import DailyUsage, Price, Run
 from agents_app.services import turns
 from agents_app.turns import submission
@@ -28,8 +28,8 @@ def test_with_no_daily_limit_a_step_costs_one_statement(owner, price, django_ass
     prices.price_of("small")
     with django_assert_num_queries(0):
         limits.check(run, agent, registry.model_config(agent))
-    with changing(Run.objects.filter(pk=run.pk)) as change, django_assert_num_queries(1):
-        recording.record(change, prices.PriceKey("small"), STEP)
+    with django_assert_num_queries(1):
+        recording.record(Change(run), prices.PriceKey("small"), STEP)
 
 
 def test_another_processs_price_is_seen_once_the_cache_expires(price, monkeypatch):

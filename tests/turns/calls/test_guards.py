@@ -17,6 +17,7 @@ from agents_app.services import approvals, turns
 from agents_app.testing import Call, Reply, ScriptedModel
 from agents_app.turns.calls import states as call_states
 from agents_app.turns.sub_agents import SubAgentTool
+from tests.engine.support import logged
 from tests.shop.models import Effect
 from tests.turns.calls.support import (
     ask_with_client_tools,
@@ -51,7 +52,8 @@ def decisions():
 
 def tables_with(text):
     models = apps.get_app_config("agents_app").get_models()
-    return [model.__name__ for model in models if text in str(list(model._base_manager.values()))]
+    tables = {model.__name__: list(model._base_manager.values()) for model in models}
+    return [name for name, rows in (tables | {"LogBatch": logged()}).items() if text in str(rows)]
 
 
 def in_place(self, call, ctx):
