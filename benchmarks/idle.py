@@ -11,7 +11,7 @@ import time
 from typing import Any
 
 from agents_app.testing import Call, Reply, ScriptedModel
-from benchmarks.stack import Postgres, Stack
+from benchmarks.stack import Postgres, Stack, wait_until
 from benchmarks.stack.cpu import cpu_seconds
 
 TOLERANCE = 0.005  # Of one core.
@@ -124,6 +124,8 @@ def main() -> int:
         without = measure(stack, pids, options.seconds, options.samples)
 
         api.wait(api.submit("churn", "Ask.")["id"], "waiting")
+        # Or every copy would have to be indexed for search, which is not the cost of waiting.
+        wait_until(lambda: not stack.sql("SELECT 1 FROM agents_app_message WHERE terms IS NULL"))
         copy_rows(stack, options.runs - 1)
         added = measure(stack, pids, options.seconds, options.samples) - without
 
