@@ -4,13 +4,11 @@ import asyncio
 import json
 import logging
 import time
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qsl
 
-from channels.consumer import get_handler_name
-from channels.generic.websocket import AsyncWebsocketConsumer
 from django.conf import settings
 from django.http import parse_cookie
 from django.utils.translation import gettext as _
@@ -38,6 +36,7 @@ from agents_app.services.validation import parse_json
 from agents_app.usage.visitors import admit_action
 
 from . import list_frames, mcp_servers, senders, visitor_frames
+from .base_consumer import BaseConsumer
 from .frames import Frame, rpc_failure, terminal
 from .handler import Handler
 from .page_writer import PageWriter
@@ -120,24 +119,16 @@ class Handshake:
         return key
 
 
-class ChatConsumer(AsyncWebsocketConsumer):
-    # No channel for each socket: the process subscribes once for them all.
-    channel_layer_alias = ""
-
+class ChatConsumer(BaseConsumer):
     viewer: Viewer
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         self._handshake = Handshake(scope)
         self._lock = asyncio.Lock()
-        self._open = False
         self._second, self._frames = 0, 0
         self._check_due = time.monotonic() + conf.ACCESS_CHECK_INTERVAL
         async with AsyncExitStack() as self._cleanup:
             await super().__call__(scope, receive, send)
-
-    async def dispatch(self, message: Any) -> None:
-        # Channels would first wait for Django's one sync thread, to close connections we lack.
-        await getattr(self, get_handler_name(message))(message)
 
     async def connect(self) -> None:
         # Accepted even to be refused: only a close code stops the client from reconnecting.
@@ -286,23 +277,13 @@ class ChatConsumer(AsyncWebsocketConsumer):
             logger.warning("Closing a socket, as the database is unavailable. %r", error)
         else:
             logger.error("Closing a socket after an error.", exc_info=error)
-        if self._open:
-            self._open = False
-            with suppress(OSError, RuntimeError):
-                await self.close(code)
+        await self._close(code)
 
     async def _send_error(self, error: AgentsError, call_id: Any = None) -> None:
         frame = {"type": "agents_error", "code": error.code, "error": str(error)}
         if isinstance(call_id, str):
             frame["toolCallId"] = call_id[:128]
         await self._send_text(json.dumps(frame))
-
-    async def _send_text(self, text: str) -> None:
-        if self._open:
-            try:
-                await self.send(text)
-            except (OSError, RuntimeError):
-                self._open = False  # the client has gone, and its disconnect is on the way
 
 
 def _parse(text: str | None) -> Frame:

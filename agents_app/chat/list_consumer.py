@@ -2,11 +2,8 @@
 
 import asyncio
 import time
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from typing import Any
-
-from channels.consumer import get_handler_name
-from channels.generic.websocket import AsyncWebsocketConsumer
 
 from agents_app.conf import conf
 from agents_app.db.connections import OUTAGES, in_thread
@@ -15,21 +12,16 @@ from agents_app.realtime.lists import topic_of
 from agents_app.realtime.subscribe import subscribe
 
 from . import list_frames
+from .base_consumer import BaseConsumer
 from .consumer import TRY_AGAIN, Handshake
 
 
-class ListConsumer(AsyncWebsocketConsumer):
-    channel_layer_alias = ""
-
+class ListConsumer(BaseConsumer):
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         self._handshake = Handshake(scope)
-        self._open = False
         self._check_due = 0.0
         async with AsyncExitStack() as self._cleanup:
             await super().__call__(scope, receive, send)
-
-    async def dispatch(self, message: Any) -> None:
-        await getattr(self, get_handler_name(message))(message)
 
     async def connect(self) -> None:
         await self.accept()
@@ -40,15 +32,15 @@ class ListConsumer(AsyncWebsocketConsumer):
             subscription = await self._cleanup.enter_async_context(subscribe(topic_of(user.pk)))
             relay = asyncio.create_task(list_frames.relay(subscription, self._tell))
             self._cleanup.callback(relay.cancel)
-            await self._send(list_frames.CHANGED)  # It may have, while the page had no socket.
+            await self._send_text(list_frames.CHANGED)  # It may have, while the page had no socket.
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         """The page sends nothing but pings."""
-        await self._send('{"type":"agents_pong"}')
+        await self._send_text('{"type":"agents_pong"}')
 
     async def _tell(self, text: str) -> None:
         if self._open and (time.monotonic() < self._check_due or await self._authenticate()):
-            await self._send(text)
+            await self._send_text(text)
 
     async def _authenticate(self) -> Any:
         """The user, or else None, and the socket is closed."""
@@ -60,13 +52,3 @@ class ListConsumer(AsyncWebsocketConsumer):
         except OUTAGES:
             await self._close(TRY_AGAIN)
         return None
-
-    async def _send(self, text: str) -> None:
-        if self._open:
-            with suppress(OSError, RuntimeError):  # the client has gone
-                await self.send(text)
-
-    async def _close(self, code: int) -> None:
-        self._open = False
-        with suppress(OSError, RuntimeError):
-            await self.close(code)

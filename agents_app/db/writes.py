@@ -100,10 +100,8 @@ def _after_held(
     execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any
 ) -> Any:
     if held := context["connection"].held_writes:
-        if str(sql).startswith(
-            "ROLLBACK"
-        ):  # They are newer than the savepoint, which sent the rest.
-            held.clear()
+        if str(sql).startswith("ROLLBACK"):
+            held.clear()  # They are newer than the savepoint, which sent the rest.
         else:
             send()
     return execute(sql, params, many, context)
